@@ -1,0 +1,213 @@
+/* weft: runs an ONNX model on any number of devices and gives the answer that it gives on one.
+ *
+ * This header is the whole interface and its reference.
+ *
+ * Errors     A function that can fail returns a weft_status. On failure weft_last_error() holds
+ *            the message, result pointers are null, and there is nothing to free. The library
+ *            never aborts, exits or prints.
+ * Ownership  What a function creates, the matching *_free releases. Freeing null is harmless.
+ *            Handles may be freed in any order. Returned `const char *` strings are borrowed.
+ * Threads    A model is immutable. Any number of threads may call one session at once.
+ *
+ *     weft_model *model;
+ *     weft_session *session;
+ *     weft_binding input = {"images", pictures}, output = {"detections", NULL};
+ *     if (weft_model_load("detector.onnx", &model) || weft_session_create(model, NULL, &session) ||
+ *         weft_session_run(session, &input, 1, &output, 1, NULL))
+ *         fprintf(stderr, "%s\n", weft_last_error());
+ */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define WEFT_API __attribute__((visibility("default")))
+#else
+#define WEFT_API
+#endif
+
+/* ---- Status and text ---- */
+
+typedef enum weft_status {
+    WEFT_OK = 0,
+    WEFT_BAD_MODEL = 1,     /* the file is not a valid ONNX model */
+    WEFT_UNSUPPORTED = 2,   /* the model is valid but needs something that weft lacks */
+    WEFT_BAD_INPUT = 3,     /* a tensor's name, type, shape or contents do not fit the model */
+    WEFT_BAD_ARGUMENT = 4,  /* a null pointer, an unknown option or a malformed value */
+    WEFT_DEVICE_ERROR = 5,  /* a device is missing or failed */
+    WEFT_OUT_OF_MEMORY = 6, /* on the host or on a device */
+    WEFT_FILE_ERROR = 7,    /* a file cannot be read or written */
+    WEFT_INTERNAL_ERROR = 8 /* a bug in weft */
+} weft_status;
+
+/* "MAJOR.MINOR.PATCH". */
+WEFT_API const char *weft_version(void);
+
+/* The message of this thread's latest failure, valid until its next one. It is one line of UTF-8
+ * in which control characters are escaped. */
+WEFT_API const char *weft_last_error(void);
+
+/* Releases a text that weft returned through a `char **`. */
+WEFT_API void weft_text_free(char *text);
+
+/* ---- Tensors: dense, row-major, in host memory ---- */
+
+/* The numbers are ONNX's. */
+typedef enum weft_type {
+    WEFT_UNDEFINED = 0, /* of a port: not a tensor, or of a type that weft lacks */
+    WEFT_FLOAT32 = 1,
+    WEFT_UINT8 = 2,
+    WEFT_INT8 = 3,
+    WEFT_UINT16 = 4,
+    WEFT_INT16 = 5,
+    WEFT_INT32 = 6,
+    WEFT_INT64 = 7,
+    WEFT_BOOL = 9, /* one byte, 0 or 1 */
+    WEFT_FLOAT16 = 10,
+    WEFT_FLOAT64 = 11,
+    WEFT_UINT32 = 12,
+    WEFT_UINT64 = 13,
+    WEFT_BFLOAT16 = 16
+} weft_type;
+
+/* NumPy's name for the type, such as "float32", and its size in bytes (0 if it is unknown). */
+WEFT_API const char *weft_type_name(weft_type type);
+WEFT_API size_t weft_type_size(weft_type type);
+
+typedef struct weft_tensor weft_tensor;
+
+/* A tensor that owns its elements, which start as zeros. */
+WEFT_API weft_status weft_tensor_create(weft_type type, size_t rank, const int64_t *dims,
+                                        weft_tensor **tensor);
+
+/* A tensor over the caller's memory, which must outlive it and be aligned to the element size.
+ * With null `data` the tensor is only a shape, which is enough for weft_session_inspect. */
+WEFT_API weft_status weft_tensor_wrap(weft_type type, size_t rank, const int64_t *dims, void *data,
+                                      weft_tensor **tensor);
+
+/* Reads a serialized ONNX TensorProto (a .pb file). */
+WEFT_API weft_status weft_tensor_load(const char *path, weft_tensor **tensor);
+
+WEFT_API void weft_tensor_free(weft_tensor *tensor);
+
+WEFT_API weft_type weft_tensor_type(const weft_tensor *tensor);
+WEFT_API size_t weft_tensor_rank(const weft_tensor *tensor);
+WEFT_API const int64_t *weft_tensor_dims(const weft_tensor *tensor);
+WEFT_API size_t weft_tensor_bytes(const weft_tensor *tensor);
+WEFT_API void *weft_tensor_data(const weft_tensor *tensor);
+
+/* ---- Models ---- */
+
+typedef struct weft_model weft_model;
+
+/* An input or output as the model declares it. It is borrowed from the model. */
+typedef struct weft_port weft_port;
+
+/* Loads an ONNX file and the external data beside it. The files are mapped: they may be deleted or
+ * replaced, but not rewritten in place, while the model or one of its sessions lives. A model with
+ * unsupported operators loads, so that it can be inspected; weft_session_create refuses it. */
+WEFT_API weft_status weft_model_load(const char *path, weft_model **model);
+WEFT_API void weft_model_free(weft_model *model);
+
+/* The inputs that a run must supply, and the outputs. An index past the end gives null. */
+WEFT_API size_t weft_model_input_count(const weft_model *model);
+WEFT_API size_t weft_model_output_count(const weft_model *model);
+WEFT_API const weft_port *weft_model_input(const weft_model *model, size_t index);
+WEFT_API const weft_port *weft_model_output(const weft_model *model, size_t index);
+
+WEFT_API const char *weft_port_name(const weft_port *port);
+WEFT_API weft_type weft_port_type(const weft_port *port);
+/* -1 where the model leaves the rank, or the dimension, open. */
+WEFT_API int64_t weft_port_rank(const weft_port *port);
+WEFT_API int64_t weft_port_dim(const weft_port *port, size_t axis);
+/* The name of an open dimension, such as "batch", or "". */
+WEFT_API const char *weft_port_dim_name(const weft_port *port, size_t axis);
+
+/* The graph as it was loaded, in text form. */
+WEFT_API weft_status weft_model_inspect(const weft_model *model, char **text);
+
+/* A Markdown list of the ONNX operators that weft runs, and of the core operators behind them. */
+WEFT_API weft_status weft_operators(char **text);
+
+/* ---- Devices ---- */
+
+/* One line for each kind of device on this machine: its name, a tab, and a description. */
+WEFT_API weft_status weft_devices(char **text);
+
+/* ---- Options: key-value pairs ----
+ *
+ * weft_session_create reads:
+ *   devices     Names joined by commas: "cpu", "cpu:0,cpu:1". Default: "cpu".
+ *   threads     CPU threads in all, shared out among the CPU devices; each gets at least one.
+ *               Default: what the affinity mask and the cgroup's quota allow.
+ *   streams     Streams on each device, from 1 to 8.
+ *   batch-axis  "NAME=AXIS": an input and its axis that holds the samples. Several are joined by
+ *               commas. Default: the axis whose split divides the most work.
+ *   isa         The CPU kernels' instruction set: "avx512", "avx2" or "generic". Default: the best
+ *               that the processor has.
+ *   trace       "1" records each run for weft_session_trace.
+ *   verify      "1" checks the graph after every pass and proves every plan free of races.
+ * weft_session_inspect reads:
+ *   after       The stage to show (see weft_stage_name). Default: the last.
+ *
+ * A function given a key that it does not read fails with WEFT_BAD_ARGUMENT. Null options are the
+ * defaults. */
+typedef struct weft_options weft_options;
+
+WEFT_API weft_status weft_options_create(weft_options **options);
+/* Copies both strings, and replaces an earlier value of the key. */
+WEFT_API weft_status weft_options_set(weft_options *options, const char *key, const char *value);
+WEFT_API void weft_options_free(weft_options *options);
+
+/* ---- Sessions: a model on devices ---- */
+
+typedef struct weft_session weft_session;
+
+typedef struct weft_binding {
+    const char *name;
+    weft_tensor *tensor;
+} weft_binding;
+
+WEFT_API weft_status weft_session_create(const weft_model *model, const weft_options *options,
+                                         weft_session **session);
+WEFT_API void weft_session_free(weft_session *session);
+
+/* Runs the model. `inputs` names every input once, in any order. `outputs` names the results that
+ * the caller wants, with null tensors; on success each holds a new tensor that the caller frees.
+ * The first run with new input shapes builds a plan, and the first of all prepares the weights.
+ * Calls from several threads take turns. After a failure the session stays usable. */
+WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding *inputs,
+                                      size_t input_count, weft_binding *outputs,
+                                      size_t output_count, const weft_options *options);
+
+/* The names of the compiler's stages, in order; null past the last. */
+WEFT_API const char *weft_stage_name(size_t index);
+
+/* The graph for these inputs' shapes after one stage, in text form. Nothing is run. */
+WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
+                                          size_t input_count, const weft_options *options,
+                                          char **text);
+
+/* The latest run of a session made with "trace", as Chrome trace JSON. */
+WEFT_API weft_status weft_session_trace(weft_session *session, char **json);
+
+/* Reads one of the session's figures:
+ *   devices, threads  what the session runs on
+ *   plans_built       plans built so far
+ *   plan_ms           the time that the latest of them took, preparing weights included
+ *   weights_prepared  tensors derived from the weights (folded, packed, uploaded) so far
+ *   weight_bytes      what those hold now, on all devices
+ *   arena_bytes       memory for activations and workspace, on all devices */
+WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

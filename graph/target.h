@@ -1,0 +1,24 @@
+/* What the passes and the memory plan need to know of a back end. */
+#ifndef WEFT_GRAPH_TARGET_H
+#define WEFT_GRAPH_TARGET_H
+
+#include "graph/graph.h"
+
+typedef struct Target {
+    /* Its kernels can read and write host memory, so a Transfer to or from the host may be left
+     * out. */
+    bool reaches_host_memory;
+
+    /* Whether this matmul or conv can take an epilogue with this activation, or FN_NONE. */
+    bool (*fuses)(const Node *node, Fn activation);
+
+    /* Whether this matmul or conv wants its weight, whose shape is static, packed; and how. The
+     * answer depends on the weight and the attributes, never on the other operands' sizes, so that
+     * one packed weight serves every plan. */
+    bool (*packs)(const Node *node, Packing *packing);
+
+    /* Whether the node's kernel accepts a pitch (kernels/backend.h) on all its operands. */
+    bool (*accepts_pitch)(const Node *node);
+} Target;
+
+#endif

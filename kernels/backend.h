@@ -1,0 +1,156 @@
+/* The back-end interface: devices with their own memory, prepared kernels, streams and events.
+ *
+ * One thread at a time calls a device. A back end has a kernel for every core operator except
+ * those that the executor handles: input, constant, parameter, read_size and `if`, and Scatter,
+ * Gather, AllGather and Transfer, which become copies. */
+#ifndef WEFT_KERNELS_BACKEND_H
+#define WEFT_KERNELS_BACKEND_H
+
+#include "graph/target.h"
+
+/* A tensor as a kernel sees it: rows along its last axis, `pitch` elements apart. The pitch exceeds
+ * the row's length only for a view into a wider tensor, and only where the Target accepts it. Data
+ * is aligned to its element size, and a kernel touches no byte outside its operands. */
+typedef struct {
+    DType dtype; /* DTYPE_NONE for an absent input */
+    Shape shape; /* static */
+    int64_t pitch;
+    Packing packing;
+} Operand;
+
+/* The length of the last axis; 1 for a scalar. */
+static inline int64_t operand_row(const Operand *operand) {
+    return operand->shape.rank > 0 ? operand->shape.dim[operand->shape.rank - 1] : 1;
+}
+
+/* The distance in elements between neighbours along each axis. */
+static inline void operand_strides(const Operand *operand, int64_t *strides) {
+    int last = operand->shape.rank - 1;
+    int64_t stride = 1;
+    for (int axis = last; axis >= 0; axis--) {
+        strides[axis] = stride;
+        stride = axis == last ? operand->pitch : stride * operand->shape.dim[axis];
+    }
+}
+
+static inline Operand dense_operand(const Type *type) {
+    Operand operand = {type->dtype, type->shape, 0, type->packing};
+    operand.pitch = operand_row(&operand);
+    return operand;
+}
+
+/* A node with its real sizes. It has passed shape inference, and its first output is not empty; its
+ * inputs may be. Outputs overlap no input. */
+typedef struct {
+    Op op;
+    const Attrs *attrs;
+    int input_count, output_count;
+    const Operand *inputs, *outputs;
+} Call;
+
+typedef struct {
+    const void *const *inputs;
+    void *const *outputs;
+    void *workspace; /* aligned to BUFFER_ALIGNMENT */
+} Buffers;
+
+/* A call made ready: running it chooses and allocates nothing. A back end's own type begins with
+ * this. It runs on one stream at a time. */
+typedef struct {
+    const char *name; /* of the implementation, for traces */
+    size_t workspace_bytes;
+} Kernel;
+
+/* Rows of bytes. Either side may be on the host or on another device. */
+typedef struct {
+    void *to;
+    const void *from;
+    size_t rows, row_bytes, to_pitch, from_pitch;
+} Copy;
+
+typedef struct Event Event;
+
+/* When a command ran, in nanoseconds of CLOCK_MONOTONIC. */
+typedef struct {
+    int64_t start, end;
+} Span;
+
+/* A wait binds to the latest record of its event that was enqueued before it, on any device. */
+typedef enum { COMMAND_LAUNCH, COMMAND_COPY, COMMAND_RECORD, COMMAND_WAIT } CommandKind;
+
+typedef struct {
+    CommandKind kind;
+    int tag;    /* not negative; names the command in a failure */
+    Span *span; /* filled when a launch or copy has run; may be null */
+    union {
+        struct {
+            const Kernel *kernel;
+            Buffers buffers;
+        };
+        Copy copy;
+        Event *event;
+    };
+} Command;
+
+enum { MAX_STREAMS = 8 };
+
+typedef struct {
+    int index;       /* from "cpu:1"; -1 for plain "cpu" */
+    int threads;     /* for a CPU device: its share */
+    int all_threads; /* of all the session's devices, to tell whether cores are oversubscribed */
+    int streams;
+    const char *isa; /* null: the best */
+} DeviceOptions;
+
+/* A back end's own type begins with this. */
+typedef struct {
+    const struct Backend *backend;
+    const Target *target;
+    char name[32];
+    int streams;
+    int threads;
+} Device;
+
+typedef struct Backend {
+    const char *name;
+
+    /* Appends a line for each kind of device: its name, a tab, and a description. */
+    void (*describe)(Text *text);
+
+    Device *(*open)(const DeviceOptions *options, Error *error);
+    void (*close)(Device *device);
+
+    /* Aligned to BUFFER_ALIGNMENT. */
+    void *(*allocate)(Device *device, size_t bytes, Error *error);
+    void (*release)(Device *device, void *memory);
+
+    /* Copies the call, except for what its attributes point to. */
+    Kernel *(*prepare)(Device *device, const Call *call, Error *error);
+    void (*kernel_free)(Kernel *kernel);
+
+    Event *(*event_create)(Device *device, Error *error);
+    void (*event_free)(Event *event);
+
+    /* The command and all it points to are borrowed until `finish` returns. It may not start
+     * before the next `flush` or `finish`. */
+    bool (*enqueue)(Device *device, int stream, const Command *command, Error *error);
+
+    /* Sets what has been enqueued going, and returns at once. */
+    void (*flush)(Device *device);
+
+    /* Returns when all that was enqueued has run; the caller may lend its thread meanwhile. Devices
+     * that it waits for must have been flushed. After a launch fails, those with higher tags may be
+     * skipped, while events are still recorded; the failure with the lowest tag is reported, and
+     * the device stays usable. */
+    bool (*finish)(Device *device, int *failed_tag, Error *error);
+} Backend;
+
+extern const Backend cpu_backend;
+
+/* The threads that the affinity mask and the cgroup's CPU quota allow; at least 1. */
+int cpu_available_threads(void);
+
+/* Computes nodes at once with a CPU device's kernels and threads, while that device is idle. */
+Evaluator cpu_evaluator(Device *device);
+
+#endif

@@ -1,0 +1,26 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+set(parts "")
+foreach(part api executor kernels passes onnx graph)
+  if(TARGET weft_${part})
+    list(APPEND parts weft_${part})
+  endif()
+endforeach()
+
+# Each unit/test_*.c is a cmocka program; the other files there are shared by them.
+file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB support CONFIGURE_DEPENDS unit/*.c)
+list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+if(support)
+  add_library(test_support STATIC ${support})
+  target_link_libraries(test_support PUBLIC ${parts} PkgConfig::CMOCKA)
+  list(PREPEND parts test_support)
+endif()
+
+foreach(source ${programs})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ${parts} PkgConfig::CMOCKA)
+  target_compile_definitions(${name} PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
