@@ -1,0 +1,175 @@
+"""Time weft beside ONNX Runtime, or two devices beside two processes, as a Markdown table.
+
+The two sides take turns for several rounds, so that both meet the same changes of load and clock.
+Each turn loads the model afresh and warms it up; no thread of one side outlives its turn. A time
+is the median over the rounds of each round's median, from host inputs to host outputs. A ratio is
+the median of the rounds' ratios, with their range; above 1, weft (or two devices) is the faster.
+"""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnxruntime
+import zoo
+from engines import (
+    WeftError,
+    add_location_arguments,
+    print_heading,
+    print_row,
+    reference_session,
+    run_weft,
+)
+
+DEFAULT_MODELS = ("resnet50", "yolov7-tiny", "minilm", "mobilenetv2", "yolov7")
+WARM_UP_RUNS, WARM_UP_SECONDS = 3, 0.2
+ROUND_MILLISECONDS = 1000
+FEWEST_RUNS = 5
+
+Timer = Callable[[int], float]  # from a number of runs to their median, in milliseconds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    subject: Timer
+    baseline: Timer
+
+
+def time_weft(
+    weft: Path, model: Path, inputs: Path, devices: str, threads: int, runs: int
+) -> float:
+    placement = "--devices", devices, "--threads", str(threads)
+    output = run_weft(weft, "bench", model, "-i", inputs, *placement, "--runs", runs, "--json")
+    try:
+        return float(json.loads(output)["median_ms"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise WeftError(f"expected JSON with median_ms from bench; found {output!r}") from error
+
+
+def time_onnxruntime(model: Path, inputs: zoo.Tensors, threads: int, runs: int) -> float:
+    # The session must not outlive this call: its threads spin between runs.
+    session = reference_session(model, threads)
+
+    def seconds_for_one_run() -> float:
+        start = time.perf_counter()
+        session.run(None, inputs)
+        return time.perf_counter() - start
+
+    warm_up: list[float] = []
+    while len(warm_up) < WARM_UP_RUNS or sum(warm_up) < WARM_UP_SECONDS:
+        warm_up.append(seconds_for_one_run())
+    return 1000 * statistics.median(seconds_for_one_run() for _ in range(runs))
+
+
+def against_onnxruntime(options: argparse.Namespace, name: str, scratch: Path) -> Comparison:
+    model, file = zoo.model_file(options.zoo, name), scratch / "inputs.npz"
+    inputs = zoo.write_inputs(file, name, options.batch, options.tokens)
+    return Comparison(
+        lambda runs: time_weft(options.weft, model, file, "cpu", options.threads, runs),
+        lambda runs: time_onnxruntime(model, inputs, options.threads, runs),
+    )
+
+
+def against_processes(options: argparse.Namespace, name: str, scratch: Path) -> Comparison:
+    model, whole, half = zoo.model_file(options.zoo, name), scratch / "a.npz", scratch / "b.npz"
+    zoo.write_inputs(whole, name, options.batch, options.tokens)
+    zoo.write_inputs(half, name, options.batch // 2, options.tokens)
+
+    def time_processes(runs: int) -> float:
+        arguments = options.weft, model, half, "cpu", options.threads // 2, runs
+        with ThreadPoolExecutor(2) as pool:
+            processes = [pool.submit(time_weft, *arguments) for _ in range(2)]
+        # Throughputs add, so this is the time in which the two finish a whole batch.
+        return statistics.harmonic_mean([process.result() for process in processes])
+
+    return Comparison(
+        lambda runs: time_weft(options.weft, model, whole, "cpu:0,cpu:1", options.threads, runs),
+        time_processes,
+    )
+
+
+def measure(comparison: Comparison, rounds: int, runs: int | None) -> list[str]:
+    """The table's cells: both times, then the ratio of speeds and its range."""
+    if runs is None:
+        runs = max(FEWEST_RUNS, round(ROUND_MILLISECONDS / comparison.baseline(1)))
+    subject: list[float] = []
+    baseline: list[float] = []
+    turns = [(subject, comparison.subject), (baseline, comparison.baseline)]
+    for _ in range(rounds):
+        for times, timer in turns:
+            times.append(timer(runs))
+        turns.reverse()
+    ratios = [theirs / ours for ours, theirs in zip(subject, baseline, strict=True)]
+    medians = [f"{statistics.median(values):.2f}" for values in (subject, baseline, ratios)]
+    return [*medians, f"{min(ratios):.2f} to {max(ratios):.2f}"]
+
+
+def processor() -> str:
+    description = Path("/proc/cpuinfo")
+    lines = description.read_text().splitlines() if description.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+    name = fields.get("model name", platform.processor() or platform.machine())
+    if "cpu family" in fields:  # a virtual machine's name for its processor is often vague
+        name += f" (family {fields['cpu family']}, model {fields.get('model')})"
+    return f"{name}, {os.cpu_count()} logical processors"
+
+
+def print_conditions(options: argparse.Namespace) -> None:
+    versions = run_weft(options.weft, "--version").strip()
+    if not options.scaling:
+        versions += f", ONNX Runtime {onnxruntime.__version__}"
+    print(f"{processor()}; {platform.system()} {platform.machine()}; {versions}.")
+    print(f"Batch {options.batch}, {options.threads} threads in all, {options.rounds} rounds.\n")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    zoo.add_names_argument(parser, DEFAULT_MODELS)
+    add_location_arguments(parser)
+    parser.add_argument("--batch", type=zoo.positive, help="default: 1, or 8 with --scaling")
+    parser.add_argument("--tokens", type=zoo.positive, default=zoo.DEFAULT_TOKENS)
+    parser.add_argument("--threads", type=zoo.positive, default=2, help="in all (default: 2)")
+    parser.add_argument("--rounds", type=zoo.positive, default=5, help="default: 5")
+    parser.add_argument("--runs", type=zoo.positive, help="per turn (default: about a second's)")
+    parser.add_argument(
+        "--scaling",
+        action="store_true",
+        help="time cpu:0,cpu:1 beside two simultaneous processes, each with half of the batch "
+        "and of the threads",
+    )
+    options = parser.parse_args()
+    options.batch = options.batch or (8 if options.scaling else 1)
+    if options.scaling and (options.batch % 2 or options.threads % 2):
+        parser.error("--scaling halves --batch and --threads, so both must be even")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    print_conditions(options)
+    if options.scaling:
+        compare, titles = against_processes, ("Two devices, ms", "Two processes, ms")
+    else:
+        compare, titles = against_onnxruntime, ("weft, ms", "ONNX Runtime, ms")
+    print_heading("Model", *titles, "Speed ratio", "Range")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.names:
+            cells = measure(compare(options, name, Path(scratch)), options.rounds, options.runs)
+            print_row(zoo.label(name, options.tokens), *cells)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except WeftError as failure:
+        raise SystemExit(failure) from None
