@@ -16,8 +16,8 @@ typedef enum {
     SIZE_ADD,
     SIZE_MULTIPLY,
     SIZE_DIVIDE, /* rounds down; by zero it gives zero */
-    SIZE_MIN,
-    SIZE_MAX,
+    SIZE_SMALLER,
+    SIZE_LARGER,
     SIZE_BROADCAST, /* b if a is 1, else a */
 } SizeKind;
 
