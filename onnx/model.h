@@ -19,8 +19,7 @@ typedef struct {
     const char *path;
     Unit *unit;
     const Graph *graph; /* the source graph */
-    /* They match the graph's. An input that has an initializer is a parameter and not among them.
-     */
+    /* They match the graph's. An input with an initializer is a parameter, and not among them. */
     const Port *inputs, *outputs;
     int input_count, output_count;
     struct ModelFiles *files;
@@ -33,9 +32,19 @@ void model_free(Model *model);
  * lacks. */
 bool model_check_support(const Model *model, Error *error);
 
+/* The most elements of an input whose contents a graph can be specialized on. */
+enum { MAX_BOUND_ELEMENTS = 64 };
+
 /* The core graph, in `unit`, for inputs of these types, which have static shapes. It has the
- * model's inputs and outputs in order, and borrows from the model. The unit needs an evaluator. */
-Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, Error *error);
+ * model's inputs and outputs in order, and borrows from the model. The unit needs an evaluator.
+ *
+ * Some operands shape the graph itself, such as the axes of a reduction. Where one follows from
+ * small inputs, their `contents` are copied into the graph as constants and `needed` is true for
+ * them: the graph then holds only for inputs with those same elements. Both arrays have one entry
+ * for each input, and either may be null, as may an entry of `contents`. Missing contents that are
+ * needed are STATUS_UNSUPPORTED. */
+Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
+                   bool *needed, Error *error);
 
 /* Reads a serialized TensorProto. The caller releases tensor->data with buffer_free. */
 bool tensor_load(const char *path, Tensor *tensor, Error *error);
