@@ -1,0 +1,24 @@
+weft_part(kernels cpu/*.c portable/*.c)
+target_link_libraries(weft_kernels PUBLIC weft_graph Threads::Threads)
+
+# The files of cpu/simd/ are compiled once for each instruction set. Nothing else gets these flags,
+# so the binary runs on any processor of its architecture.
+file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.c)
+if(NOT simd_sources)
+  return()
+endif()
+
+function(weft_instruction_set name)
+  string(TOUPPER ${name} macro)
+  add_library(weft_simd_${name} OBJECT ${simd_sources})
+  target_include_directories(weft_simd_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(weft_simd_${name} PRIVATE SIMD_${macro})
+  target_compile_options(weft_simd_${name} PRIVATE ${ARGN})
+  target_sources(weft_kernels PRIVATE $<TARGET_OBJECTS:weft_simd_${name}>)
+endfunction()
+
+weft_instruction_set(generic)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  weft_instruction_set(avx2 -mavx2 -mfma)
+  weft_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+endif()
