@@ -1,0 +1,21 @@
+/* The fast kernels. Each exists once for every instruction set, as SIMD_NAME(name_kernel). */
+#ifndef WEFT_KERNELS_CPU_SIMD_KERNELS_H
+#define WEFT_KERNELS_CPU_SIMD_KERNELS_H
+
+#include "kernels/cpu/kernel.h"
+#include "kernels/cpu/simd/simd.h"
+
+/* X(name). Of those for one operator, the first that accepts a call gets it. */
+#define SIMD_KERNELS(X) CONTRACTION_KERNELS(X) STREAMING_KERNELS(X)
+
+/* Bound by arithmetic. */
+#define CONTRACTION_KERNELS(X)
+
+/* Bound by memory. */
+#define STREAMING_KERNELS(X)
+
+#define X(name) extern const CpuKernelType SIMD_NAME(name##_kernel);
+SIMD_KERNELS(X)
+#undef X
+
+#endif
