@@ -4,9 +4,6 @@ target_link_libraries(weft_kernels PUBLIC weft_graph Threads::Threads)
 # The files of cpu/simd/ are compiled once for each instruction set. Nothing else gets these flags,
 # so the binary runs on any processor of its architecture.
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.c)
-if(NOT simd_sources)
-  return()
-endif()
 
 function(weft_instruction_set name)
   string(TOUPPER ${name} macro)
