@@ -23,8 +23,7 @@ const CpuKernelType *select_cpu_kernel(const InstructionSet *set, const Call *ca
             return *type;
     const CpuKernelType *portable = is_plain(call) ? portable_kernel(call->op) : NULL;
     if (!portable)
-        error_set(error, STATUS_INTERNAL, "no %s kernel accepts this %s", set->name,
-                  op_name(call->op));
+        error_set(error, STATUS_INTERNAL, "no %s kernel accepts this node", set->name);
     return portable;
 }
 
