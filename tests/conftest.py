@@ -1,0 +1,134 @@
+"""Helpers for the end-to-end tests, which import them with `from conftest import ...`.
+
+The tests drive the command that the environment variable WEFT names, by default build/weft.
+Wherever a helper takes a model, it may be a path or an onnx.ModelProto.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+WEFT = Path(os.environ.get("WEFT", ROOT / "build" / "weft")).absolute()
+HANG_SECONDS = 300
+
+# By default a sanitizer exits with 1, which would pass for the command's own report of bad input.
+for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+    os.environ[variable] = "exitcode=66:" + os.environ.get(variable, "")
+
+
+def pytest_sessionstart():
+    if not WEFT.is_file():
+        raise pytest.UsageError(f"{WEFT} does not exist: build it, or set WEFT to the command")
+
+
+def weft(*arguments, status=0, **options):
+    """Runs the command and checks its exit status. `options` go to subprocess.run."""
+    command = [str(part) for part in (WEFT, *arguments)]
+    defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    done = subprocess.run(command, timeout=HANG_SECONDS, **defaults | options)
+    assert done.returncode == status, f"{' '.join(command)}\n{done.stderr}"
+    return done
+
+
+def parse_model(text, weights=None, opset=17):
+    """A model from ONNX's text syntax, with the arrays in `weights` as initializers.
+
+    parse_model("g (float[N,3] x) => (float[N,3] y) { y = Add(x, b) }", {"b": bias})
+    """
+    has_header = text.lstrip().startswith("<")
+    header = "" if has_header else f'<ir_version: 10, opset_import: ["" : {opset}]>\n'
+    model = onnx.parser.parse_model(header + text)
+    for name, array in (weights or {}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
+def model_file(model, folder):
+    """The model's path; one that is in memory is first saved in `folder`."""
+    if not isinstance(model, onnx.ModelProto):
+        return Path(model)
+    path = Path(folder, "model.onnx")
+    onnx.save(model, path)
+    return path
+
+
+def load_arrays(file):
+    with np.load(file) as arrays:
+        return dict(arrays)
+
+
+@dataclass(frozen=True)
+class Run:
+    outputs: dict[str, np.ndarray]
+    trace: list[dict]  # every event of the Chrome trace
+
+    def nodes(self, op=None):
+        """The `args` of each node's event, or of those that do the work of one ONNX operator."""
+        details = [event["args"] for event in self.trace if "ops" in event.get("args", {})]
+        return [args for args in details if op is None or op in args["ops"]]
+
+
+def run_model(model, inputs, devices="cpu", *options):
+    """Runs the model with --verify on a dict of arrays. `options` are further arguments."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, written, trace = (Path(folder, name) for name in ("in.npz", "out.npz", "trace.json"))
+        np.savez(given, **inputs)
+        files = "-i", given, "-o", written, "--trace", trace
+        weft("run", model_file(model, folder), *files, "--devices", devices, "--verify", *options)
+        return Run(load_arrays(written), json.loads(trace.read_text())["traceEvents"])
+
+
+def run_reference(model, inputs):
+    """ONNX Runtime's outputs by name, for the graph as it is written."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    arrays = {name: np.asarray(array) for name, array in inputs.items()}
+    return dict(zip(names, session.run(names, arrays), strict=True))
+
+
+def relative_error(found, expected):
+    """The norm of the difference over the norm. NaNs and infinities must be the same ones."""
+    found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
+    assert found.shape == expected.shape
+    finite = np.isfinite(found) & np.isfinite(expected)
+    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    difference = np.linalg.norm(found[finite] - expected[finite])
+    norm = np.linalg.norm(expected[finite])
+    return float(difference / norm if norm else difference)
+
+
+def layout(arrays):
+    return {name: (array.dtype, array.shape) for name, array in arrays.items()}
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    """Two dicts of arrays agree: floats within a relative error, and all else exactly."""
+    assert layout(found) == layout(expected)
+    for name, array in expected.items():
+        if array.dtype.kind == "f":
+            assert relative_error(found[name], array) < tolerance, name
+        else:
+            np.testing.assert_array_equal(found[name], array, err_msg=name)
+
+
+def assert_same_bits(found, expected):
+    assert layout(found) == layout(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(found[name], array, err_msg=name)
+        assert found[name].tobytes() == array.tobytes(), name
