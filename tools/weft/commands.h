@@ -1,0 +1,29 @@
+/* The commands. Each prints its results, or reports why it failed and returns false. */
+#ifndef WEFT_TOOLS_COMMANDS_H
+#define WEFT_TOOLS_COMMANDS_H
+
+#include "tools/weft/arguments.h"
+
+#include <stdio.h>
+
+typedef struct {
+    const char *name;
+    CommandSet bit;
+    bool (*perform)(const Arguments *arguments);
+    const char *synopsis; /* what follows the name */
+    const char *summary;
+    const char *details;
+    const char *examples; /* lines, each with its newline */
+} Command;
+
+bool run_command(const Arguments *arguments);
+bool bench_command(const Arguments *arguments);
+bool inspect_command(const Arguments *arguments);
+
+/* The values of --after, joined by commas. The caller frees the text. */
+char *list_stages(void);
+
+void print_overview(FILE *stream, const Command *commands, size_t count);
+void print_command_help(const Command *command);
+
+#endif

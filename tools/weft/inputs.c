@@ -1,0 +1,228 @@
+#include "tools/weft/inputs.h"
+
+#include "tools/weft/memory.h"
+#include "tools/weft/message.h"
+#include "tools/weft/npy.h"
+#include "tools/weft/picture_batch.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+/* The pictures given so far for one input, still encoded. Owns the files and their paths. */
+typedef struct {
+    InputFile *files;
+    size_t count;
+} Album;
+
+typedef struct {
+    const weft_model *model;
+    Bindings *inputs;
+    Album *albums; /* one for each of the model's inputs */
+} Reader;
+
+static bool has_mode(const char *path, mode_t kind) {
+    struct stat status;
+    return stat(path, &status) == 0 && (status.st_mode & S_IFMT) == kind;
+}
+
+/* ---- Pictures ---- */
+
+static Album *album_for(const Reader *reader, const char *name) {
+    for (size_t i = 0; i < weft_model_input_count(reader->model); i++)
+        if (!strcmp(weft_port_name(weft_model_input(reader->model, i)), name))
+            return &reader->albums[i];
+    fail_with_inputs(reader->model, name, "no such input");
+    return NULL;
+}
+
+/* Takes the file's bytes. */
+static void album_add(Album *album, InputFile *file) {
+    album->files = reallocate(album->files, album->count + 1, sizeof *album->files);
+    album->files[album->count] = *file;
+    album->files[album->count++].path = format_text("%s", file->path);
+    file->bytes = NULL;
+}
+
+static void album_free(Album *album) {
+    for (size_t i = 0; i < album->count; i++) {
+        free((char *)album->files[i].path);
+        input_file_free(&album->files[i]);
+    }
+    free(album->files);
+}
+
+static bool is_named_as_picture(const char *path) {
+    const char *dot = strrchr(path, '.');
+    return dot &&
+           (!strcasecmp(dot, ".png") || !strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg"));
+}
+
+/* A file that is only named as a picture is taken too, so that it is refused and not passed over.
+ */
+static bool add_folder_entry(Album *album, const char *path, size_t *others) {
+    bool named = is_named_as_picture(path);
+    if (has_mode(path, S_IFDIR) || has_mode(path, S_IFIFO) || (!named && !has_mode(path, S_IFREG)))
+        return true;
+    InputFile file;
+    if (!input_file_read(path, &file))
+        return false;
+    if (named || is_picture(file.format))
+        album_add(album, &file);
+    else
+        ++*others;
+    input_file_free(&file);
+    return true;
+}
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+static bool add_folder(Album *album, const char *folder) {
+    struct dirent **entries;
+    /* The command never sets a locale, so this order is that of the names' bytes. */
+    int count = scandir(folder, &entries, is_visible, alphasort);
+    if (count < 0)
+        return fail("cannot read %s: %s", folder, strerror(errno));
+    size_t before = album->count, others = 0;
+    const char *separator = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        char *path = format_text("%s%s%s", folder, separator, entries[i]->d_name);
+        ok = ok && add_folder_entry(album, path, &others);
+        free(path);
+        free(entries[i]);
+    }
+    free(entries);
+    if (ok && album->count == before)
+        return fail("%s: the folder holds no PNG or JPEG picture", folder);
+    if (ok && others > 0)
+        note("%s: took %zu of %zu files; the rest are not PNG or JPEG pictures", folder,
+             album->count - before, album->count - before + others);
+    return ok;
+}
+
+static bool stack_albums(const Arguments *arguments, const Reader *reader) {
+    bool any = false;
+    for (size_t i = 0; i < weft_model_input_count(reader->model); i++) {
+        const Album *album = &reader->albums[i];
+        const weft_port *port = weft_model_input(reader->model, i);
+        weft_tensor *tensor;
+        if (album->count == 0)
+            continue;
+        if (!stack_pictures(arguments, port, album->files, album->count, &tensor) ||
+            !bindings_add(reader->inputs, weft_port_name(port), tensor))
+            return false;
+        any = true;
+    }
+    for (int id = 0; !any && id < OPTION_COUNT; id++)
+        if (OPTIONS[id].group == GROUP_PICTURES && option_given(arguments, (OptionId)id))
+            return fail_usage("--%s is for pictures, and no input is one", OPTIONS[id].name);
+    return true;
+}
+
+/* ---- Arrays ---- */
+
+/* From an archive, NAME=FILE takes the array of that name, or the only one. */
+static bool add_array_of_archive(const Reader *reader, const char *name, const InputFile *file) {
+    Bindings arrays = {0};
+    bool ok = npz_read(file, &arrays);
+    weft_binding *chosen = arrays.count == 1 ? arrays.items : bindings_find(&arrays, name);
+    if (ok && !chosen)
+        ok = fail("%s: none of its %zu arrays is named '%s'", file->path, arrays.count, name);
+    if (ok) {
+        ok = bindings_add(reader->inputs, name, chosen->tensor);
+        chosen->tensor = NULL;
+    }
+    bindings_free(&arrays);
+    return ok;
+}
+
+/* A TensorProto has no signature, so it is what remains. */
+static bool read_tensor_proto(const InputFile *file, weft_tensor **tensor) {
+    static const char formats[] = "an .npz, an .npy, an ONNX .pb tensor, a PNG or a JPEG";
+    if (file->size == 0)
+        return fail("%s: expected %s; the file is empty", file->path, formats);
+    if (!has_mode(file->path, S_IFREG))
+        return fail("%s: expected an .npz, an .npy, a PNG or a JPEG from a pipe or device",
+                    file->path);
+    return weft_tensor_load(file->path, tensor) == WEFT_OK ||
+           fail("%s: expected %s; read as a .pb: %s", file->path, formats, weft_last_error());
+}
+
+/* ---- One -i ---- */
+
+static const char *sole_input(const Reader *reader, const char *path) {
+    if (weft_model_input_count(reader->model) == 1)
+        return weft_port_name(weft_model_input(reader->model, 0));
+    fail_with_inputs(reader->model, path, "say which input this is, with -i NAME=FILE");
+    return NULL;
+}
+
+static bool add_file(const Reader *reader, const char *name, InputFile *file) {
+    if (file->format == FORMAT_NPZ)
+        return name ? add_array_of_archive(reader, name, file) : npz_read(file, reader->inputs);
+    name = name ? name : sole_input(reader, file->path);
+    if (!name)
+        return false;
+    if (is_picture(file->format)) {
+        Album *album = album_for(reader, name);
+        if (album)
+            album_add(album, file);
+        return album != NULL;
+    }
+    weft_tensor *tensor = NULL;
+    bool ok =
+        file->format == FORMAT_NPY ? npy_read(file, &tensor) : read_tensor_proto(file, &tensor);
+    return ok && bindings_add(reader->inputs, name, tensor);
+}
+
+/* `name` may be null. */
+static bool add_path(const Reader *reader, const char *name, const char *path) {
+    if (!*path)
+        return fail_usage("--input: expected a file after '%s='", name);
+    if (has_mode(path, S_IFDIR)) {
+        name = name ? name : sole_input(reader, path);
+        Album *album = name ? album_for(reader, name) : NULL;
+        return album && add_folder(album, path);
+    }
+    InputFile file;
+    bool ok = input_file_read(path, &file) && add_file(reader, name, &file);
+    input_file_free(&file);
+    return ok;
+}
+
+/* The '=' that ends the name in NAME=FILE, or null. Names and paths may both contain others. */
+static const char *end_of_name(const weft_model *model, const char *text) {
+    const char *end = NULL;
+    for (size_t i = 0; i < weft_model_input_count(model); i++) {
+        const char *name = weft_port_name(weft_model_input(model, i));
+        size_t length = strlen(name);
+        if (!strncmp(text, name, length) && text[length] == '=' && (!end || text + length > end))
+            end = text + length;
+    }
+    struct stat status;
+    return end || stat(text, &status) == 0 ? end : strchr(text, '=');
+}
+
+bool read_inputs(const Arguments *arguments, const weft_model *model, Bindings *inputs) {
+    size_t port_count = weft_model_input_count(model);
+    Reader reader = {model, inputs, allocate(port_count, sizeof(Album))};
+    const Words *given = &arguments->values[OPTION_INPUT];
+    bool ok = true;
+    for (size_t i = 0; ok && i < given->count; i++) {
+        const char *text = given->items[i], *equals = end_of_name(model, text);
+        char *name = equals ? format_text("%.*s", (int)(equals - text), text) : NULL;
+        ok = add_path(&reader, name, equals ? equals + 1 : text);
+        free(name);
+    }
+    ok = ok && stack_albums(arguments, &reader);
+    for (size_t i = 0; i < port_count; i++)
+        album_free(&reader.albums[i]);
+    free(reader.albums);
+    return ok;
+}

@@ -1,0 +1,52 @@
+#include "tools/weft/job.h"
+
+#include "tools/weft/memory.h"
+#include "tools/weft/message.h"
+
+#include <stdlib.h>
+
+bool job_load(Job *job, const Arguments *arguments) {
+    if (!succeeded(weft_model_load(model_path(arguments), &job->model)))
+        return false;
+    job->outputs = bindings_for_outputs(job->model);
+    return true;
+}
+
+/* The library takes the values of a repeated option joined by commas. */
+static weft_status pass_option(weft_options *options, const Option *option, const Words *values) {
+    TextBuilder builder;
+    FILE *stream = builder_start(&builder);
+    size_t first = option->repeats ? 0 : values->count - 1;
+    for (size_t i = first; i < values->count; i++)
+        fprintf(stream, "%s%s", i > first ? "," : "", values->items[i]);
+    char *value = builder_finish(&builder);
+    weft_status status = weft_options_set(options, option->name, value);
+    free(value);
+    return status;
+}
+
+weft_status job_create_session(Job *job, const Arguments *arguments) {
+    weft_options *options;
+    weft_status status = weft_options_create(&options);
+    for (int id = 0; status == WEFT_OK && id < OPTION_COUNT; id++)
+        if (OPTIONS[id].group == GROUP_SESSION && option_given(arguments, (OptionId)id))
+            status = pass_option(options, &OPTIONS[id], &arguments->values[id]);
+    if (status == WEFT_OK && option_given(arguments, OPTION_TRACE))
+        status = weft_options_set(options, "trace", "1");
+    if (status == WEFT_OK)
+        status = weft_session_create(job->model, options, &job->session);
+    weft_options_free(options);
+    return status;
+}
+
+bool job_run(Job *job) {
+    return succeeded(weft_session_run(job->session, job->inputs.items, job->inputs.count,
+                                      job->outputs.items, job->outputs.count, NULL));
+}
+
+void job_free(Job *job) {
+    bindings_free(&job->inputs);
+    bindings_free(&job->outputs);
+    weft_session_free(job->session);
+    weft_model_free(job->model);
+}

@@ -1,0 +1,26 @@
+/* What the commands that take a model have in common: the model, its session and its tensors. */
+#ifndef WEFT_TOOLS_JOB_H
+#define WEFT_TOOLS_JOB_H
+
+#include "tools/weft/arguments.h"
+#include "tools/weft/bindings.h"
+
+/* Starts as {0}, and owns all that it holds. */
+typedef struct {
+    weft_model *model;
+    weft_session *session;
+    Bindings inputs, outputs;
+} Job;
+
+/* Loads the model, and names its outputs. */
+bool job_load(Job *job, const Arguments *arguments);
+
+/* Creates the session with the options on the command line. The caller reports a failure. */
+weft_status job_create_session(Job *job, const Arguments *arguments);
+
+/* Fills the outputs, which must be without tensors. */
+bool job_run(Job *job);
+
+void job_free(Job *job);
+
+#endif

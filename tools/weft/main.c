@@ -1,0 +1,117 @@
+/* The weft command: the table of commands, and the way from argv to one of them. */
+#include "tools/weft/commands.h"
+#include "tools/weft/memory.h"
+#include "tools/weft/message.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+static bool print_listing(weft_status (*list)(char **text)) {
+    char *text;
+    if (!succeeded(list(&text)))
+        return false;
+    fputs(text, stdout);
+    weft_text_free(text);
+    return true;
+}
+
+static bool devices_command(const Arguments *arguments) {
+    (void)arguments;
+    return print_listing(weft_devices);
+}
+
+static bool operators_command(const Arguments *arguments) {
+    (void)arguments;
+    return print_listing(weft_operators);
+}
+
+static const Command COMMANDS[] = {
+    {"run", FOR_RUN, run_command, " MODEL -i [NAME=]FILE... [-o OUTPUTS.npz] [OPTIONS]",
+     "Run a model, and print or save its outputs",
+     "Runs an ONNX model once. Prints each output as a table, abridged if it is large, or saves "
+     "them all. A batch is divided among the devices.",
+     "  weft run model.onnx -i inputs.npz -o outputs.npz\n"
+     "  weft run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy\n"
+     "  weft run yolo.onnx -i photos/ --size 640 --letterbox --devices cpu:0,cpu:1\n"},
+    {"bench", FOR_BENCH, bench_command, " MODEL [-i [NAME=]FILE... | --shape ...] [OPTIONS]",
+     "Time a model, and report its memory",
+     "Times whole runs, from inputs in host memory to outputs in host memory. Inputs that no file "
+     "supplies are generated.",
+     "  weft bench resnet50.onnx --shape 8x3x224x224 --threads 2\n"
+     "  weft bench model.onnx -i inputs.npz --runs 100 --json\n"},
+    {"inspect", FOR_INSPECT, inspect_command, " MODEL [-i [NAME=]FILE... | --shape ...] [OPTIONS]",
+     "Show a model's graph at any stage of compilation",
+     "Prints the model's inputs and outputs, and its graph after one stage of compilation. Nothing "
+     "is run. A model that weft cannot run is shown as loaded, followed by what is missing.",
+     "  weft inspect model.onnx --after load\n"
+     "  weft inspect model.onnx --shape images=4x3x640x640 --devices cpu:0,cpu:1\n"},
+    {"devices", FOR_DEVICES, devices_command, "", "List this machine's devices",
+     "Prints a line for each kind of device on this machine: its name, a tab and a description."},
+    {"operators", FOR_OPERATORS, operators_command, "", "List the ONNX operators that weft runs",
+     "Prints the ONNX operators that weft runs, and the core operators behind them, as Markdown."},
+};
+
+static const Command *find_command(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
+        if (!strcmp(COMMANDS[i].name, name))
+            return &COMMANDS[i];
+    report(STATUS_BAD_USAGE, "unknown command '%s'; 'weft --help' lists the commands", name);
+    return NULL;
+}
+
+static bool check_usage(const Command *command, const Arguments *arguments) {
+    for (int id = 0; id < OPTION_COUNT; id++)
+        if (option_given(arguments, (OptionId)id) && !(OPTIONS[id].commands & command->bit))
+            return fail_usage("%s has no option --%s; 'weft %s --help' lists its options",
+                              command->name, OPTIONS[id].name, command->name);
+    size_t expected = command->bit & FOR_MODELS ? 2 : 1;
+    if (arguments->words.count < expected)
+        return fail_usage("%s needs a model: weft %s%s", command->name, command->name,
+                          command->synopsis);
+    if (arguments->words.count > expected)
+        return fail_usage("unexpected argument '%s'%s", arguments->words.items[expected],
+                          expected == 2 ? " after the model; each input needs its own -i" : "");
+    return true;
+}
+
+static void print_help(const char *name) {
+    const Command *command = name ? find_command(name) : NULL;
+    if (command)
+        print_command_help(command);
+    else if (!name)
+        print_overview(stdout, COMMANDS, COUNT_OF(COMMANDS));
+}
+
+static void dispatch(const Arguments *arguments) {
+    const Words *words = &arguments->words;
+    const char *name = words->count > 0 ? words->items[0] : NULL;
+    if (name && !strcmp(name, "help")) {
+        print_help(words->count > 1 ? words->items[1] : NULL);
+    } else if (option_given(arguments, OPTION_HELP)) {
+        print_help(name);
+    } else if (option_given(arguments, OPTION_VERSION)) {
+        printf("weft %s\n", weft_version());
+    } else if (!name) {
+        report(STATUS_BAD_USAGE, "expected a command");
+        print_overview(stderr, COMMANDS, COUNT_OF(COMMANDS));
+    } else {
+        const Command *command = find_command(name);
+        if (command && check_usage(command, arguments))
+            command->perform(arguments);
+    }
+}
+
+int main(int argc, char **argv) {
+    /* A file that outgrows the process's limit is then a failed write, which cleans up. */
+    signal(SIGXFSZ, SIG_IGN);
+    Arguments arguments;
+    if (arguments_parse(argc, argv, &arguments))
+        dispatch(&arguments);
+    arguments_free(&arguments);
+    if (fflush(stdout) != 0)
+        report(STATUS_FAILED, "cannot write standard output: %s", strerror(errno));
+    else if (ferror(stdout))
+        report(STATUS_FAILED, "cannot write standard output");
+    return (int)exit_status();
+}

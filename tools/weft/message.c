@@ -1,0 +1,64 @@
+#include "tools/weft/message.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+static ExitStatus first_failure = STATUS_DONE;
+
+/* The length of the printable UTF-8 character at `text`, or 0. */
+static size_t printable_length(const unsigned char *text) {
+    /* Below these, a sequence of 2, 3 or 4 bytes is overlong or a C1 control character. */
+    static const uint32_t lowest[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
+    if (text[0] < 0x80)
+        return text[0] >= ' ' && text[0] != 0x7F;
+    if (text[0] < 0xC0 || text[0] >= 0xF8)
+        return 0;
+    size_t length = text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
+    uint32_t code = text[0] & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3FU);
+    }
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    return code >= lowest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+void write_escaped(FILE *stream, const char *text) {
+    const unsigned char *next = (const unsigned char *)text;
+    while (*next) {
+        size_t length = printable_length(next);
+        if (length)
+            fwrite(next, 1, length, stream);
+        else
+            fprintf(stream, "\\x%02x", *next);
+        next += length ? length : 1;
+    }
+}
+
+void report(ExitStatus status, const char *format, ...) {
+    if (first_failure == STATUS_DONE)
+        first_failure = status;
+    char *text;
+    va_list values;
+    va_start(values, format);
+    if (vasprintf(&text, format, values) < 0)
+        text = NULL;
+    va_end(values);
+    fflush(stdout); /* keeps the order where both streams go to one place */
+    fputs("weft: ", stderr);
+    write_escaped(stderr, text ? text : "out of memory");
+    fputc('\n', stderr);
+    free(text);
+}
+
+ExitStatus exit_status(void) {
+    return first_failure;
+}
+
+bool succeeded(weft_status status) {
+    if (status == WEFT_OK)
+        return true;
+    report(status == WEFT_BAD_ARGUMENT ? STATUS_BAD_USAGE : STATUS_FAILED, "%s", weft_last_error());
+    return false;
+}

@@ -1,0 +1,28 @@
+/* Messages on standard error, and the exit status that follows from them.
+ *
+ * A function of the command that fails says why, once, through this module and returns false. */
+#ifndef WEFT_TOOLS_MESSAGE_H
+#define WEFT_TOOLS_MESSAGE_H
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <weft.h>
+
+typedef enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_USAGE = 2 } ExitStatus;
+
+/* Prints one line, with its control characters escaped. The first status other than STATUS_DONE
+ * becomes the command's. */
+void report(ExitStatus status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+ExitStatus exit_status(void);
+
+#define note(...) report(STATUS_DONE, __VA_ARGS__)
+#define fail(...) (report(STATUS_FAILED, __VA_ARGS__), false)
+#define fail_usage(...) (report(STATUS_BAD_USAGE, __VA_ARGS__), false)
+
+/* Whether a call of the library succeeded. If not, reports its message. */
+bool succeeded(weft_status status);
+
+/* Writes `text` with control characters, and bytes that are not UTF-8, as \xNN. */
+void write_escaped(FILE *stream, const char *text);
+
+#endif

@@ -1,0 +1,120 @@
+#include "tools/weft/options.h"
+
+#include "tools/weft/picture.h"
+#include "tools/weft/values.h"
+
+#include <string.h>
+
+enum { MOST_REPETITIONS = 100000000 };
+
+static bool is_count(const char *text) {
+    int64_t value;
+    return parse_whole_number(text, &value) && value <= MOST_REPETITIONS;
+}
+
+static bool is_positive_count(const char *text) {
+    int64_t value;
+    return parse_whole_number(text, &value) && value >= 1 && value <= MOST_REPETITIONS;
+}
+
+static bool is_named_shape(const char *text) {
+    const char *equals = strrchr(text, '=');
+    Shape shape;
+    return parse_shape(equals ? equals + 1 : text, &shape);
+}
+
+static bool is_picture_size(const char *text) {
+    Shape size;
+    return parse_shape(text, &size) && (size.rank == 1 || size.rank == 2) &&
+           picture_size_is_valid(size.dims[0], size.dims[size.rank - 1]);
+}
+
+static bool is_channel_values(const char *text) {
+    ChannelValues numbers;
+    return parse_channel_values(text, &numbers);
+}
+
+static bool is_channel_divisors(const char *text) {
+    ChannelValues numbers;
+    if (!parse_channel_values(text, &numbers))
+        return false;
+    for (size_t i = 0; i < numbers.count; i++)
+        if (numbers.values[i] == 0)
+            return false;
+    return true;
+}
+
+static const Syntax COUNT = {is_count, "a whole number from 0 to 100000000"};
+static const Syntax POSITIVE = {is_positive_count, "a whole number from 1 to 100000000"};
+static const Syntax NAMED_SHAPE = {is_named_shape, "NAME=SHAPE, such as images=1x3x224x224"};
+static const Syntax SIZE = {is_picture_size,
+                            "WIDTHxHEIGHT, such as 640x480, of 1 to 268435456 pixels"};
+static const Syntax NUMBERS = {is_channel_values,
+                               "one number, or one for each channel joined by commas"};
+static const Syntax DIVISORS = {is_channel_divisors,
+                                "one number, or one for each channel joined by commas, and no 0"};
+
+const Option OPTIONS[OPTION_COUNT] = {
+    [OPTION_INPUT] = {"input", "[NAME=]FILE", GROUP_MAIN, FOR_MODELS,
+                      "An .npz with one array for each input name, or one input from an .npy, an "
+                      "ONNX .pb tensor, a PNG or JPEG picture or a folder of pictures. NAME= is "
+                      "needless if the model has one input. Pictures under one name form a batch.",
+                      .letter = 'i', .repeats = true},
+    [OPTION_SHAPE] = {"shape", "[NAME=]SHAPE", GROUP_MAIN, FOR_BENCH | FOR_INSPECT,
+                      "The shape of an input that no file supplies, such as images=1x3x224x224. "
+                      "Without it weft assumes the open sizes, and says which.",
+                      &NAMED_SHAPE, .repeats = true},
+    [OPTION_OUTPUT] = {"output", "FILE", GROUP_MAIN, FOR_RUN,
+                       "Write the outputs as an .npz (or as an .npy, if FILE is so named and there "
+                       "is one), and print only a summary of each.",
+                       .letter = 'o'},
+    [OPTION_ALL] = {"all", NULL, GROUP_MAIN, FOR_RUN, "Print every value, however many."},
+    [OPTION_TRACE] = {"trace", "FILE", GROUP_MAIN, FOR_RUN,
+                      "Write a timeline of the run as Chrome trace JSON, which Perfetto opens."},
+    [OPTION_RUNS] = {"runs", "N", GROUP_MAIN, FOR_BENCH,
+                     "Timed runs. Default: as many as fit in 2 seconds, and at least 5.",
+                     &POSITIVE},
+    [OPTION_WARMUP] = {"warmup", "N", GROUP_MAIN, FOR_BENCH,
+                       "Untimed runs after the first. Default: as many as fit in 0.2 seconds, and "
+                       "at least 2.",
+                       &COUNT},
+    [OPTION_JSON] = {"json", NULL, GROUP_MAIN, FOR_BENCH, "Print the figures as a JSON object."},
+    [OPTION_AFTER] = {"after", "STAGE", GROUP_MAIN, FOR_INSPECT,
+                      "Show the graph as this stage leaves it. Default: the last."},
+
+    [OPTION_SIZE] = {"size", "WxH", GROUP_PICTURES, FOR_MODELS,
+                     "Resize to this width and height; one number gives a square. Default: the "
+                     "model's fixed size, else the picture's own.",
+                     &SIZE},
+    [OPTION_LETTERBOX] = {"letterbox", NULL, GROUP_PICTURES, FOR_MODELS,
+                          "Keep the proportions, and fill the borders with grey 114 as YOLO does."},
+    [OPTION_SCALE] = {"scale", "X", GROUP_PICTURES, FOR_MODELS,
+                      "Default: 1/255 for a floating-point input, else 1.", &NUMBERS},
+    [OPTION_MEAN] = {"mean", "X[,X,X]", GROUP_PICTURES, FOR_MODELS,
+                     "For all channels, or for each in the model's order. Default: 0.", &NUMBERS},
+    [OPTION_STD] = {"std", "X[,X,X]", GROUP_PICTURES, FOR_MODELS,
+                    "For all channels, or for each in the model's order. Default: 1.", &DIVISORS},
+    [OPTION_BGR] = {"bgr", NULL, GROUP_PICTURES, FOR_MODELS,
+                    "Order the channels blue, green, red."},
+
+    [OPTION_DEVICES] = {"devices", "LIST", GROUP_SESSION, FOR_MODELS,
+                        "Devices joined by commas, such as cpu:0,cpu:1. Default: cpu."},
+    [OPTION_THREADS] = {"threads", "N", GROUP_SESSION, FOR_MODELS,
+                        "CPU threads for all devices together. Default: one for each core that the "
+                        "process may use.",
+                        &POSITIVE},
+    [OPTION_STREAMS] = {"streams", "N", GROUP_SESSION, FOR_MODELS,
+                        "Streams on each device, from 1 to 8.", &POSITIVE},
+    [OPTION_BATCH_AXIS] = {"batch-axis", "NAME=AXIS", GROUP_SESSION, FOR_MODELS,
+                           "The axis of an input that holds the samples. Default: the axis whose "
+                           "split divides the most work.",
+                           .repeats = true},
+    [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
+                    "The CPU kernels' instruction set: avx512, avx2 or generic. Default: the best "
+                    "that the processor has."},
+    [OPTION_VERIFY] = {"verify", NULL, GROUP_SESSION, FOR_MODELS,
+                       "Check the graph after every pass, and prove the plan free of races."},
+
+    [OPTION_HELP] = {"help", NULL, GROUP_GENERAL, FOR_ALL, "Print this help.", .letter = 'h'},
+    [OPTION_VERSION] = {"version", NULL, GROUP_GENERAL, FOR_ALL, "Print weft's version."},
+};

@@ -1,0 +1,67 @@
+/* The table of the command's options. Parsing, checking and help all read it. */
+#ifndef WEFT_TOOLS_OPTIONS_H
+#define WEFT_TOOLS_OPTIONS_H
+
+#include <stdbool.h>
+
+typedef enum {
+    OPTION_INPUT,
+    OPTION_SHAPE,
+    OPTION_OUTPUT,
+    OPTION_ALL,
+    OPTION_TRACE,
+    OPTION_RUNS,
+    OPTION_WARMUP,
+    OPTION_JSON,
+    OPTION_AFTER,
+    OPTION_SIZE,
+    OPTION_LETTERBOX,
+    OPTION_SCALE,
+    OPTION_MEAN,
+    OPTION_STD,
+    OPTION_BGR,
+    OPTION_DEVICES,
+    OPTION_THREADS,
+    OPTION_STREAMS,
+    OPTION_BATCH_AXIS,
+    OPTION_ISA,
+    OPTION_VERIFY,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT
+} OptionId;
+
+/* Bits, so that an option can belong to several commands. */
+typedef enum {
+    FOR_DEVICES = 1 << 0,
+    FOR_RUN = 1 << 1,
+    FOR_BENCH = 1 << 2,
+    FOR_INSPECT = 1 << 3,
+    FOR_OPERATORS = 1 << 4,
+    FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_INSPECT,
+    FOR_ALL = FOR_MODELS | FOR_DEVICES | FOR_OPERATORS
+} CommandSet;
+
+/* The headings of the help. The options of GROUP_SESSION are the library's, under the same names.
+ */
+typedef enum { GROUP_MAIN, GROUP_PICTURES, GROUP_SESSION, GROUP_GENERAL, GROUP_COUNT } OptionGroup;
+
+typedef struct {
+    bool (*accepts)(const char *value);
+    const char *expected; /* completes "expected ..." */
+} Syntax;
+
+typedef struct {
+    const char *name;  /* without the dashes */
+    const char *value; /* its placeholder in the help; null for a flag */
+    OptionGroup group;
+    CommandSet commands;
+    const char *help;
+    const Syntax *syntax; /* null if any text will do */
+    char letter;          /* of the short form, or 0 */
+    bool repeats;         /* each value counts, not the last alone */
+} Option;
+
+extern const Option OPTIONS[OPTION_COUNT];
+
+#endif
