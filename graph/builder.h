@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 
 typedef struct {
+    Unit *unit;
     Graph *graph;
     Sizes *sizes;
     Error *error;
@@ -36,12 +37,16 @@ Graph *builder_finish(Builder *b);
 
 /* Records a failure unless there is one already. */
 Value *b_fail(Builder *b, Status status, const char *format, ...) PRINTF_LIKE(3);
+Value *b_fail_memory(Builder *b);
 
 /* Zeroed memory that lives as long as the unit. Null after a failure. */
 void *b_allocate(Builder *b, size_t count, size_t size);
 
 /* Any core operator. Optional inputs at the end may be left out, and `attrs` may be null. */
 Node *b_node(Builder *b, Op op, const Attrs *attrs, Value *const *inputs, int input_count);
+
+/* A node like one of another graph in the unit, on inputs of the same types. */
+Node *b_copy(Builder *b, const Node *original, Value *const *inputs);
 
 /* The first output of such a node: b_op(b, OP_SOFTMAX, &(Attrs){.axis = 1}, VALUES(x)). */
 Value *b_op(Builder *b, Op op, const Attrs *attrs, Value *const *inputs, int input_count);
@@ -77,6 +82,9 @@ const void *b_known(Builder *b, Value *value);
  * arithmetic is followed back to constants and to sizes that the graph has already; what depends
  * on data becomes a new run-time size. More than `capacity` elements are a failure. */
 int b_dims(Builder *b, Value *value, Dim *dims, int capacity);
+
+/* The same without new run-time sizes or failures: false if an element depends on data. */
+bool b_traces(Builder *b, Value *value, Dim *dims, int capacity);
 
 /* A new run-time size, read from a tensor of one integer. */
 Dim b_read_size(Builder *b, Value *value, bool natural);

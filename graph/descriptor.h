@@ -12,9 +12,7 @@ typedef enum {
     FIELD_DIM,
     FIELD_ENUM,
     FIELD_AXES,
-    FIELD_DTYPE,
     FIELD_FN,
-    FIELD_SHAPE,
     FIELD_DATA,
     FIELD_PARAMETER,
     FIELD_PROGRAM,
@@ -30,7 +28,8 @@ typedef enum {
     LENGTH_ELEMENTS, /* attrs.shape.dim[0] */
 } FieldLength;
 
-/* An attribute. Printing, parsing and hashing all read these tables, which end in a null name. */
+/* An attribute. Printing, parsing and hashing all read these tables, which end in a null name.
+ * attrs.shape and attrs.dtype are not listed: they repeat the first output's type. */
 typedef struct {
     const char *name;
     FieldKind kind;

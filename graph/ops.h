@@ -242,7 +242,10 @@ typedef struct {
         RoiAlign roi_align;
         Normalize normalize;
         Attention attention;
-        struct Graph *branch[2];
+        struct {
+            struct Graph *branch[2];
+            const Shape *results; /* the outputs' shapes; the builder fills it in */
+        };
         Packing pack;
         Shard shard;
     };
