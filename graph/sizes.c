@@ -2,6 +2,12 @@
  * stands second, constants in sums and products are merged, and division cancels factors. */
 #include "graph/sizes.h"
 
+const char *size_kind_name(SizeKind kind) {
+    static const char *const names[] = {"leaf", "add", "multiply", "divide",
+                                        "min",  "max", "broadcast"};
+    return names[kind];
+}
+
 static Dim apply(SizeKind kind, int64_t a, int64_t b) {
     int64_t product = 0;
     switch (kind) {

@@ -21,6 +21,8 @@ typedef enum {
     SIZE_BROADCAST, /* b if a is 1, else a */
 } SizeKind;
 
+const char *size_kind_name(SizeKind kind);
+
 typedef struct {
     SizeKind kind;
     Dim a, b;     /* constants, or sizes with lower indices */
