@@ -1,0 +1,181 @@
+/* What an executor and a plan consist of. Private to this folder and its tests. */
+#ifndef WEFT_EXECUTOR_PLAN_H
+#define WEFT_EXECUTOR_PLAN_H
+
+#include "executor/executor.h"
+#include "executor/region.h"
+#include "executor/weights.h"
+
+/* Device memory that only grows, and loses its contents when it does. */
+typedef struct Slot {
+    char *memory;
+    size_t capacity;
+    int device;
+    int number;        /* for people */
+    struct Slot *next; /* on its device */
+} Slot;
+
+struct Executor {
+    Device *devices[MAX_DEVICES];
+    int device_count;
+    Evaluator evaluator;
+    WeightStore weights;
+    Slot arenas[MAX_DEVICES];
+    Slot *slots[MAX_DEVICES]; /* lists, for the values with run-time sizes */
+    int slot_count;
+    size_t slot_bytes; /* the capacities of all arenas and slots */
+};
+
+/* The device must be idle. */
+bool slot_reserve(Executor *executor, Slot *slot, size_t bytes, Error *error);
+
+typedef enum {
+    STORAGE_ARENA,  /* at a planned offset */
+    STORAGE_SLOT,   /* of a size that is known only at run time */
+    STORAGE_WEIGHT, /* read-only */
+    STORAGE_INPUT,  /* read-only: the caller's buffer, or a capture in a branch */
+    STORAGE_OUTPUT, /* the caller's buffer, or a result of the `if` in a branch */
+    STORAGE_CELL,   /* on the host, for a size or a condition */
+} StorageKind;
+
+/* A buffer, which several values may view. */
+typedef struct {
+    StorageKind kind;
+    int id;    /* below the block's storage_count */
+    int index; /* of the input or output */
+    int device;
+    size_t bytes;  /* or UNKNOWN_BYTES */
+    size_t offset; /* in the arena */
+    Slot *slot;
+    char *memory; /* of the kinds that are neither in the arena nor in a slot */
+} Storage;
+
+typedef struct {
+    Storage *storage; /* null where an operand is absent */
+    Region region;
+} View;
+
+typedef enum {
+    STEP_LAUNCH,
+    STEP_COPY,
+    /* Launches nothing. It stands for a value that is complete once several steps have run, or that
+     * is valid once the host has checked its run-time sizes. */
+    STEP_JOIN,
+    STEP_BRANCH, /* an `if`, which the host runs */
+} StepKind;
+
+typedef struct Block Block;
+
+typedef struct Step {
+    StepKind kind;
+    const Node *node;
+    int tag;   /* the node's id; for the copy of a branch's result, one past the last */
+    int index; /* in the block */
+    int phase; /* orders the segments: even for steps on streams, odd for branches */
+    int device, stream;
+    bool has_sizes;
+    double cost;
+
+    /* The inputs; and the outputs, then the workspace if there is one. */
+    View *reads, *writes;
+    int read_count, write_count;
+
+    struct Step **after; /* the steps that make what it reads */
+    int after_count;
+    struct Step **waits; /* those of other streams that it has to wait for */
+    int wait_count;
+    Event *event; /* if another step waits for it */
+
+    Command *commands; /* the waits, the launch or copy, the record */
+    int command_count;
+    Command *action; /* the launch or copy */
+
+    /* Of a launch. */
+    Kernel *kernel;
+    const void **inputs;
+    void **outputs;
+
+    /* Of a copy: the value that it reads. */
+    const Value *source;
+
+    /* Of a branch. */
+    Block *branches[2];
+    const Storage *condition;
+    uint32_t *defined_axes; /* for each result, the axes whose leaves this node defines */
+
+    /* Of the latest run. */
+    struct Resolved *resolved;
+    Block *taken;
+    bool active;
+    Span span;
+} Step;
+
+/* Steps that run without the host, or one branch. All of a segment ends before the next begins. */
+typedef struct {
+    int first, end;
+} Segment;
+
+/* The plan of one graph: the whole, or a branch. */
+struct Block {
+    const Graph *graph;
+    const char *failure; /* why the branch cannot be taken, or null */
+    Block *parent;
+    const Step *caller; /* the parent's branch step */
+
+    Step **steps; /* a step comes after all that it waits for */
+    int step_count, step_capacity;
+    Segment *segments;
+    int segment_count;
+
+    Storage **inputs, **outputs;
+    int storage_count;
+    Weight **weights; /* it holds a reference to each */
+    int weight_count, weight_capacity;
+
+    /* For each device. A branch's arena is the workspace of its branch step. */
+    size_t *arena_bytes;
+    char **arenas; /* set when a run enters the block */
+};
+
+struct Plan {
+    Executor *executor;
+    Arena arena; /* owns the blocks and all that they point to */
+    Block root;
+    Sizes sizes;
+    int64_t *real;                 /* the values of the run-time sizes */
+    Slot **next_slot[MAX_DEVICES]; /* where the executor's list holds the first that is not used */
+};
+
+static inline char *view_address(const Block *block, View view) {
+    const Storage *storage = view.storage;
+    if (!storage)
+        return NULL;
+    if (storage->kind == STORAGE_ARENA)
+        return block->arenas[storage->device] + storage->offset + view.region.offset;
+    char *memory = storage->kind == STORAGE_SLOT ? storage->slot->memory : storage->memory;
+    return memory + view.region.offset;
+}
+
+static inline bool step_has_workspace(const Step *step) {
+    bool computes = step->kind == STEP_LAUNCH || step->kind == STEP_BRANCH;
+    return computes && step->write_count > step->node->output_count;
+}
+
+/* ---- prepare.c: kernels, and the work of the host on steps that have run-time sizes ---- */
+
+/* Prepares the kernel of a launch with static shapes. */
+bool step_prepare(Plan *plan, Step *step, Error *error);
+
+/* Checks the real shapes, prepares the kernel again if they changed, and reserves memory. It clears
+ * step->active if there is nothing to launch. The devices must be idle. */
+bool step_resolve(Plan *plan, Block *block, Step *step, Error *error);
+
+/* Makes a slot or an output hold `bytes`. */
+bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error);
+
+/* ---- trace.c ---- */
+
+/* Appends the latest run, whose commands had spans. */
+void plan_trace(const Plan *plan, Text *text);
+
+#endif

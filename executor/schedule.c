@@ -1,0 +1,329 @@
+/* List scheduling: the order of each segment's steps, their streams, and the waits between them.
+ *
+ * A step's rank is the cost of the longest path from it to the end of the segment, and its heir is
+ * the next step of that path on its device. The ready step of the highest rank goes first, and its
+ * heirs follow it on its stream for as long as they are ready. So a step off the critical path is
+ * placed only when that path is held up by it. */
+#include "executor/planner.h"
+
+#include <string.h>
+
+enum {
+    /* Less work than this, in flops, takes no longer than waking another stream. */
+    WORTH_A_STREAM = 100000,
+    /* How far that work is looked for along a chain. */
+    LOOKAHEAD_STEPS = 32,
+    /* How many steps on each device the order may run ahead of the graph's. The graph's order keeps
+     * lifetimes short, so this bounds what overlap costs in memory. */
+    WINDOW_STEPS = 64,
+};
+
+typedef struct Task {
+    Step *step;
+    struct Task **successors;
+    int successor_count;
+    struct Task *heir;
+    const struct Task *latest_input; /* of those placed so far, the one that ends last */
+    double rank, end;                /* `end` is in simulated time */
+    int unplaced_inputs;
+    int position; /* in the schedule, once placed */
+    bool placed;
+} Task;
+
+typedef struct {
+    Planner *planner;
+    Task *tasks;  /* in the graph's order, which step->index follows until the end */
+    Task **order; /* the schedule */
+    int placed_count;
+    Segment segment;
+    Task **ready; /* a heap; it may still hold tasks that were placed out of turn */
+    int ready_count;
+    const Task **tails; /* by lane: the last task of the segment there */
+    int *needed;        /* by lane: one past the last position that a step must follow */
+    int window;
+} Scheduler;
+
+/* Null for an input from an earlier segment. */
+static Task *input_of(const Scheduler *scheduler, const Task *task, int i) {
+    const Step *input = task->step->after[i];
+    bool same_segment = input->phase == task->step->phase && input->kind != STEP_BRANCH;
+    return same_segment ? &scheduler->tasks[input->index] : NULL;
+}
+
+static int *task_clock(const Scheduler *scheduler, const Task *task) {
+    const Planner *planner = scheduler->planner;
+    return planner->clocks + (size_t)task->position * (size_t)planner->lane_count;
+}
+
+/* ---- Ranks ---- */
+
+static bool link_tasks(Scheduler *scheduler) {
+    int count = scheduler->planner->block->step_count;
+    for (Task *task = scheduler->tasks; task < scheduler->tasks + count; task++) {
+        task->step = scheduler->planner->block->steps[task - scheduler->tasks];
+        for (int i = 0; i < task->step->after_count; i++) {
+            Task *input = input_of(scheduler, task, i);
+            if (input) {
+                input->successor_count++;
+                task->unplaced_inputs++;
+            }
+        }
+    }
+    for (Task *task = scheduler->tasks; task < scheduler->tasks + count; task++) {
+        task->successors = SCRATCH_NEW(scheduler->planner, Task *, task->successor_count);
+        if (!task->successors)
+            return false;
+        task->successor_count = 0;
+        for (int i = 0; i < task->step->after_count; i++) {
+            Task *input = input_of(scheduler, task, i);
+            if (input)
+                input->successors[input->successor_count++] = task;
+        }
+    }
+    return true;
+}
+
+static void rank_tasks(Scheduler *scheduler) {
+    for (int index = scheduler->planner->block->step_count - 1; index >= 0; index--) {
+        Task *task = &scheduler->tasks[index];
+        for (int i = 0; i < task->successor_count; i++) {
+            Task *next = task->successors[i];
+            if (next->rank > task->rank)
+                task->rank = next->rank;
+            if (next->step->device == task->step->device &&
+                (!task->heir || next->rank > task->heir->rank))
+                task->heir = next;
+        }
+        task->rank += task->step->cost;
+    }
+}
+
+/* ---- The heap of ready tasks ---- */
+
+static bool goes_before(const Task *a, const Task *b) {
+    return a->rank != b->rank ? a->rank > b->rank : a < b;
+}
+
+static void push_ready(Scheduler *scheduler, Task *task) {
+    Task **heap = scheduler->ready;
+    int at = scheduler->ready_count++;
+    for (; at > 0 && goes_before(task, heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = task;
+}
+
+static void drop_first_ready(Scheduler *scheduler) {
+    Task **heap = scheduler->ready;
+    int count = --scheduler->ready_count, at = 0;
+    for (int child = 1; child < count; at = child, child = 2 * at + 1) {
+        if (child + 1 < count && goes_before(heap[child + 1], heap[child]))
+            child++;
+        if (!goes_before(heap[child], heap[count]))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = heap[count];
+}
+
+static Task *most_critical(Scheduler *scheduler) {
+    while (scheduler->ready[0]->placed)
+        drop_first_ready(scheduler);
+    return scheduler->ready[0];
+}
+
+/* ---- Streams ---- */
+
+static double start_on(const Scheduler *scheduler, const Task *task, int stream) {
+    int lane = task->step->device * scheduler->planner->lanes_per_device + stream;
+    double free_at = scheduler->tails[lane] ? scheduler->tails[lane]->end : 0;
+    double ready_at = task->latest_input ? task->latest_input->end : 0;
+    return free_at > ready_at ? free_at : ready_at;
+}
+
+/* The input whose chain the task continues, if that still ends its stream. */
+static const Task *chain_input(const Scheduler *scheduler, const Task *task) {
+    const Task *best = NULL;
+    for (int i = 0; i < task->step->after_count; i++) {
+        const Task *input = input_of(scheduler, task, i);
+        if (input && input->heir == task &&
+            scheduler->tails[lane_of(scheduler->planner, input->step)] == input &&
+            (!best || input->end > best->end))
+            best = input;
+    }
+    return best;
+}
+
+/* Whether the chain that the task begins has enough work before it joins a placed one. If it has
+ * not, `*neighbour` becomes the task beside which it should run. */
+static bool is_worth_a_stream(const Task *task, const Task **neighbour) {
+    double work = task->step->cost;
+    const Task *next = task->heir;
+    for (int i = 0; i < LOOKAHEAD_STEPS && next && !next->latest_input; i++, next = next->heir)
+        work += next->step->cost;
+    if (work >= WORTH_A_STREAM)
+        return true;
+    if (next && next->latest_input && next->latest_input->step->device == task->step->device)
+        *neighbour = next->latest_input;
+    return false;
+}
+
+static int choose_stream(const Scheduler *scheduler, const Task *task) {
+    int device = task->step->device;
+    int streams = scheduler->planner->executor->devices[device]->streams;
+    if (streams == 1)
+        return 0;
+    const Task *chain = chain_input(scheduler, task);
+    if (chain)
+        return chain->step->stream;
+
+    const Task *neighbour = task->latest_input;
+    bool may_move = is_worth_a_stream(task, &neighbour);
+    int best = neighbour && neighbour->step->device == device ? neighbour->step->stream : 0;
+    for (int stream = 0; may_move && stream < streams; stream++)
+        if (start_on(scheduler, task, stream) < start_on(scheduler, task, best))
+            best = stream;
+    return best;
+}
+
+/* ---- Waits ---- */
+
+/* Raises `clock` to what is known once the task has ended. */
+static void learn_from(const Scheduler *scheduler, int *clock, const Task *task) {
+    const int *known = task_clock(scheduler, task);
+    for (int lane = 0; lane < scheduler->planner->lane_count; lane++)
+        clock[lane] = (int)max_int(clock[lane], known[lane]);
+    int lane = lane_of(scheduler->planner, task->step);
+    clock[lane] = (int)max_int(clock[lane], task->position + 1);
+}
+
+static void require(Scheduler *scheduler, const Task *task) {
+    int *needed = &scheduler->needed[lane_of(scheduler->planner, task->step)];
+    *needed = (int)max_int(*needed, task->position + 1);
+}
+
+/* Also waiting for a step that should have ended long ago costs no time. It lets the memory plan
+ * reuse that step's bytes, and keeps an idle stream from running far ahead. */
+static void require_old_step(Scheduler *scheduler, const Task *task, double start) {
+    int position = task->position - scheduler->window;
+    if (position < scheduler->segment.first)
+        return;
+    const Task *old = scheduler->order[position];
+    if (old->step->device == task->step->device && old->end + old->step->cost <= start)
+        require(scheduler, old);
+}
+
+/* The latest requirement goes first, since only a later step can imply an earlier one. */
+static bool add_waits(Scheduler *scheduler, const Task *task) {
+    Planner *planner = scheduler->planner;
+    Step *step = task->step;
+    int *clock = task_clock(scheduler, task);
+    for (;;) {
+        int latest = 0;
+        for (int lane = 0; lane < planner->lane_count; lane++)
+            if (scheduler->needed[lane] > clock[lane])
+                latest = (int)max_int(latest, scheduler->needed[lane]);
+        if (latest == 0)
+            return true;
+        if (!step->waits)
+            step->waits = PLAN_NEW(planner, Step *, step->after_count + 1);
+        if (!step->waits)
+            return false;
+        step->waits[step->wait_count++] = scheduler->order[latest - 1]->step;
+        learn_from(scheduler, clock, scheduler->order[latest - 1]);
+    }
+}
+
+static bool synchronize(Scheduler *scheduler, const Task *task, double start) {
+    const Planner *planner = scheduler->planner;
+    int *clock = task_clock(scheduler, task);
+    for (int lane = 0; lane < planner->lane_count; lane++) {
+        clock[lane] = scheduler->segment.first;
+        scheduler->needed[lane] = 0;
+    }
+    const Task *tail = scheduler->tails[lane_of(planner, task->step)];
+    if (tail)
+        learn_from(scheduler, clock, tail);
+    for (int i = 0; i < task->step->after_count; i++) {
+        const Task *input = input_of(scheduler, task, i);
+        if (input)
+            require(scheduler, input);
+    }
+    require_old_step(scheduler, task, start);
+    return add_waits(scheduler, task);
+}
+
+/* ---- The list ---- */
+
+static bool place(Scheduler *scheduler, Task *task) {
+    task->step->stream = choose_stream(scheduler, task);
+    double start = start_on(scheduler, task, task->step->stream);
+    task->end = start + task->step->cost;
+    task->placed = true;
+    task->position = scheduler->placed_count++;
+    scheduler->order[task->position] = task;
+    if (!synchronize(scheduler, task, start))
+        return false;
+    scheduler->tails[lane_of(scheduler->planner, task->step)] = task;
+    for (int i = 0; i < task->successor_count; i++) {
+        Task *next = task->successors[i];
+        if (!next->latest_input || task->end > next->latest_input->end)
+            next->latest_input = task;
+        if (--next->unplaced_inputs == 0)
+            push_ready(scheduler, next);
+    }
+    return true;
+}
+
+static bool schedule_segment(Scheduler *scheduler, Segment segment) {
+    const Planner *planner = scheduler->planner;
+    scheduler->segment = segment;
+    scheduler->ready_count = 0;
+    memset((void *)scheduler->tails, 0, (size_t)planner->lane_count * sizeof(Task *));
+    for (int i = segment.first; i < segment.end; i++)
+        if (scheduler->tasks[i].unplaced_inputs == 0)
+            push_ready(scheduler, &scheduler->tasks[i]);
+
+    Task *oldest = &scheduler->tasks[segment.first], *heir = NULL;
+    while (scheduler->placed_count < segment.end) {
+        while (oldest->placed)
+            oldest++;
+        Task *task = heir && heir->unplaced_inputs == 0 ? heir : most_critical(scheduler);
+        if (planner->lanes_per_device == 1 || task - oldest > scheduler->window)
+            task = oldest;
+        if (!place(scheduler, task))
+            return false;
+        heir = task->heir;
+    }
+    return true;
+}
+
+bool schedule(Planner *planner) {
+    const Executor *executor = planner->executor;
+    Block *block = planner->block;
+    for (int device = 0; device < executor->device_count; device++)
+        planner->lanes_per_device =
+            (int)max_int(planner->lanes_per_device, executor->devices[device]->streams);
+    planner->lane_count = planner->lanes_per_device * executor->device_count;
+    planner->clocks = SCRATCH_NEW(planner, int, (int64_t)block->step_count * planner->lane_count);
+    Scheduler scheduler = {
+        .planner = planner,
+        .tasks = SCRATCH_NEW(planner, Task, block->step_count),
+        .order = SCRATCH_NEW(planner, Task *, block->step_count),
+        .ready = SCRATCH_NEW(planner, Task *, block->step_count),
+        .tails = SCRATCH_NEW(planner, const Task *, planner->lane_count),
+        .needed = SCRATCH_NEW(planner, int, planner->lane_count),
+        .window = WINDOW_STEPS * executor->device_count,
+    };
+    if (!planner->clocks || !scheduler.tasks || !scheduler.order || !scheduler.ready ||
+        !scheduler.tails || !scheduler.needed || !link_tasks(&scheduler))
+        return false;
+    rank_tasks(&scheduler);
+    for (int i = 0; i < block->segment_count; i++)
+        if (!schedule_segment(&scheduler, block->segments[i]))
+            return false;
+    for (int i = 0; i < block->step_count; i++) {
+        block->steps[i] = scheduler.order[i]->step;
+        block->steps[i]->index = i;
+    }
+    return true;
+}

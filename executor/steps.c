@@ -1,0 +1,378 @@
+/* Turns nodes into steps, and groups the steps into segments.
+ *
+ * A step goes into the earliest phase that its inputs and its run-time sizes allow. The host learns
+ * a size between two phases of steps on streams, and that is also where it runs branches. */
+#include "executor/planner.h"
+
+/* Of one byte that is copied, in flops. */
+enum { COPY_COST_PER_BYTE = 8 };
+
+typedef struct {
+    Planner *planner;
+    Step **makers;       /* by value: the step after which it is complete, or null */
+    bool formulas_stale; /* a leaf was defined since the formulas' phases were worked out */
+    int phase;           /* what the visitors of sizes read or raise */
+} Stepper;
+
+/* ---- When sizes are known ---- */
+
+static int dim_phase(const Planner *planner, Dim dim) {
+    return dim_is_static(dim) ? 0 : planner->size_phases[size_index(dim)];
+}
+
+static void update_formulas(Stepper *stepper) {
+    const Planner *planner = stepper->planner;
+    const Sizes *sizes = &planner->plan->sizes;
+    for (int i = 0; stepper->formulas_stale && i < sizes->count; i++) {
+        const Size *size = &sizes->items[i];
+        if (size->kind != SIZE_LEAF)
+            planner->size_phases[i] =
+                (int)max_int(dim_phase(planner, size->a), dim_phase(planner, size->b));
+    }
+    stepper->formulas_stale = false;
+}
+
+static void raise_phase(void *context, int index) {
+    Stepper *stepper = context;
+    stepper->phase = (int)max_int(stepper->phase, stepper->planner->size_phases[index]);
+}
+
+static int sizes_phase(Stepper *stepper, const Node *node) {
+    stepper->phase = 0;
+    if (stepper->planner->has_sizes[node->id]) {
+        update_formulas(stepper);
+        node_visit_sizes(node, raise_phase, stepper);
+    }
+    return stepper->phase;
+}
+
+static bool is_undefined_leaf(const Planner *planner, int index) {
+    return planner->plan->sizes.items[index].kind == SIZE_LEAF &&
+           planner->size_phases[index] == UNDEFINED_SIZE;
+}
+
+static void define_leaf(void *context, int index) {
+    Stepper *stepper = context;
+    if (is_undefined_leaf(stepper->planner, index)) {
+        stepper->planner->size_phases[index] = stepper->phase;
+        stepper->formulas_stale = true;
+    }
+}
+
+static void define_leaves(Stepper *stepper, const Node *node, int phase) {
+    stepper->phase = phase;
+    node_visit_sizes(node, define_leaf, stepper);
+}
+
+/* ---- Steps ---- */
+
+static void delay_until(Step *step, int phase) {
+    int earliest = step->kind == STEP_BRANCH ? phase | 1 : phase + (phase & 1);
+    step->phase = (int)max_int(step->phase, earliest);
+}
+
+static void follow(Step *step, Step *maker) {
+    if (!maker || (step->after_count > 0 && step->after[step->after_count - 1] == maker))
+        return;
+    step->after[step->after_count++] = maker;
+    delay_until(step, maker->phase);
+}
+
+/* It has room for `inputs` reads and as many steps to follow, and for `outputs` writes. */
+static Step *add_step(Planner *planner, StepKind kind, const Node *node, int inputs, int outputs) {
+    Block *block = planner->block;
+    Step *step = PLAN_NEW(planner, Step, 1);
+    View *views = PLAN_NEW(planner, View, inputs + outputs);
+    Step **after = PLAN_NEW(planner, Step *, inputs);
+    if (!step || !views || !after)
+        return NULL;
+    if (!arena_grow(&planner->plan->arena, (void *)&block->steps, block->step_count,
+                    &block->step_capacity, sizeof(Step *))) {
+        (void)FAIL_MEMORY(planner->error);
+        return NULL;
+    }
+    block->steps[block->step_count++] = step;
+    step->kind = kind;
+    step->node = node;
+    step->tag = node->id;
+    step->device = device_of(planner, node);
+    step->reads = views;
+    step->writes = views + inputs;
+    step->after = after;
+    return step;
+}
+
+static bool same_place(View a, View b) {
+    return a.storage == b.storage && region_equal(a.region, b.region);
+}
+
+/* A copy to the host runs on the device that has the bytes, so that all devices copy at once. */
+static Step *add_copy(Stepper *stepper, const Node *node, const Value *source, View from, View to) {
+    Planner *planner = stepper->planner;
+    Step *step = add_step(planner, STEP_COPY, node, 1, 1);
+    if (!step)
+        return NULL;
+    if (step->device == HOST)
+        step->device = (int)max_int(device_of(planner, source->node), 0);
+    step->source = source;
+    step->reads[step->read_count++] = from;
+    step->writes[step->write_count++] = to;
+    step->has_sizes = !shape_is_static(&source->type.shape);
+    double bytes = (double)region_bytes(from.region);
+    if (step->has_sizes)
+        bytes = estimated_elements(&source->type.shape) * (double)dtype_size(source->type.dtype);
+    step->cost = COPY_COST_PER_BYTE * bytes;
+    /* The maker of a value with run-time sizes comes after they are known. */
+    follow(step, stepper->makers[source->id]);
+    return step;
+}
+
+/* A step that follows the makers of all the node's inputs, and makes all its outputs. */
+static Step *add_node_step(Stepper *stepper, StepKind kind, const Node *node) {
+    Planner *planner = stepper->planner;
+    Step *step = add_step(planner, kind, node, node->input_count, node->output_count + 1);
+    if (!step)
+        return NULL;
+    step->has_sizes = planner->has_sizes[node->id];
+    delay_until(step, sizes_phase(stepper, node));
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *input = node->inputs[i];
+        follow(step, input ? stepper->makers[input->id] : NULL);
+        if (kind != STEP_JOIN)
+            step->reads[step->read_count++] = input ? planner->views[input->id] : (View){0};
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        stepper->makers[node->outputs[i].id] = step;
+        if (kind != STEP_JOIN)
+            step->writes[step->write_count++] = planner->views[node->outputs[i].id];
+    }
+    return step;
+}
+
+static bool add_workspace(Planner *planner, Step *step, size_t bytes) {
+    StorageKind kind = bytes == UNKNOWN_BYTES ? STORAGE_SLOT : STORAGE_ARENA;
+    View workspace = new_storage(planner, kind, step->device, bytes);
+    step->writes[step->write_count++] = workspace;
+    return workspace.storage != NULL;
+}
+
+static bool add_launch(Stepper *stepper, const Node *node) {
+    Planner *planner = stepper->planner;
+    Step *step = add_node_step(stepper, STEP_LAUNCH, node);
+    if (!step)
+        return false;
+    step->cost = node_cost(node);
+    step->inputs = PLAN_NEW(planner, const void *, node->input_count);
+    step->outputs = PLAN_NEW(planner, void *, node->output_count);
+    if (!step->inputs || !step->outputs)
+        return false;
+    if (step->has_sizes)
+        return add_workspace(planner, step, UNKNOWN_BYTES);
+    if (!step_prepare(planner->plan, step, planner->error))
+        return fail_at_node(planner->error, node);
+    size_t bytes = step->kernel->workspace_bytes;
+    return bytes == 0 || add_workspace(planner, step, bytes);
+}
+
+/* Sets `*maker` to the step after which the bytes are at `to`. */
+static bool move(Stepper *stepper, const Node *node, const Value *source, View from, View to,
+                 Step **maker) {
+    if (same_place(from, to)) {
+        *maker = stepper->makers[source->id];
+        return true;
+    }
+    *maker = add_copy(stepper, node, source, from, to);
+    return *maker != NULL;
+}
+
+static bool add_extract(Stepper *stepper, const Node *node) {
+    const View *views = stepper->planner->views;
+    const Value *whole = node->inputs[0], *part = &node->outputs[0];
+    return move(stepper, node, whole, view_cut(views[whole->id], extract_cut(node)),
+                views[part->id], &stepper->makers[part->id]);
+}
+
+static bool add_assemble(Stepper *stepper, const Node *node) {
+    Planner *planner = stepper->planner;
+    const Value *whole = &node->outputs[0];
+    View result = planner->views[whole->id];
+    if (node->input_count == 1)
+        return move(stepper, node, node->inputs[0], planner->views[node->inputs[0]->id], result,
+                    &stepper->makers[whole->id]);
+
+    Step **makers = SCRATCH_NEW(planner, Step *, node->input_count);
+    if (!makers)
+        return false;
+    Cut cut = assemble_start(node);
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *part = node->inputs[i];
+        cut = assemble_next(cut, part);
+        if (cut.count > 0 &&
+            !move(stepper, node, part, planner->views[part->id], view_cut(result, cut), &makers[i]))
+            return false;
+    }
+    if (device_of(planner, node) == HOST)
+        return true;
+    Step *join = add_step(planner, STEP_JOIN, node, node->input_count, 0);
+    for (int i = 0; join && i < node->input_count; i++)
+        follow(join, makers[i]);
+    stepper->makers[whole->id] = join;
+    return join != NULL;
+}
+
+/* Copies the node's first input, one element, to where the host can read it. */
+static Step *add_readback(Stepper *stepper, const Node *node) {
+    Planner *planner = stepper->planner;
+    const Value *source = node->inputs[0];
+    View cell = new_storage(planner, STORAGE_CELL, HOST, dtype_size(source->type.dtype));
+    int64_t *memory = PLAN_NEW(planner, int64_t, 1);
+    if (!cell.storage || !memory)
+        return NULL;
+    cell.storage->memory = (char *)memory;
+    return add_copy(stepper, node, source, planner->views[source->id], cell);
+}
+
+static bool add_read_size(Stepper *stepper, const Node *node) {
+    const Step *step = add_readback(stepper, node);
+    if (step)
+        define_leaves(stepper, node, step->phase + 1);
+    return step != NULL;
+}
+
+static bool find_defined_axes(Planner *planner, Step *step) {
+    step->defined_axes = PLAN_NEW(planner, uint32_t, step->node->output_count);
+    for (int i = 0; step->defined_axes && i < step->node->output_count; i++) {
+        const Shape *shape = &step->node->outputs[i].type.shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (!dim_is_static(shape->dim[axis]) &&
+                is_undefined_leaf(planner, size_index(shape->dim[axis])))
+                step->defined_axes[i] |= 1U << axis;
+    }
+    return step->defined_axes != NULL;
+}
+
+static bool add_branch(Stepper *stepper, const Node *node) {
+    Planner *planner = stepper->planner;
+    const Step *readback = add_readback(stepper, node);
+    Step *step = readback ? add_node_step(stepper, STEP_BRANCH, node) : NULL;
+    if (!step || !find_defined_axes(planner, step))
+        return false;
+    step->reads[0] = readback->writes[0];
+    step->condition = readback->writes[0].storage;
+    delay_until(step, readback->phase);
+
+    size_t bytes = 0;
+    for (int which = 0; which < 2; which++) {
+        if (!plan_branch(planner, step, which))
+            return false;
+        const Block *branch = step->branches[which];
+        if (!branch->failure && branch->arena_bytes[step->device] > bytes)
+            bytes = branch->arena_bytes[step->device];
+    }
+    define_leaves(stepper, node, step->phase);
+    return add_workspace(planner, step, bytes);
+}
+
+static bool add_node(Stepper *stepper, const Node *node) {
+    Role role = stepper->planner->roles[node->id];
+    if (role == ROLE_STORED || role == ROLE_INPUT)
+        return true;
+    if (role == ROLE_READ_SIZE)
+        return add_read_size(stepper, node);
+    if (role == ROLE_BRANCH)
+        return add_branch(stepper, node);
+
+    bool is_empty = value_bytes(&node->outputs[0]) == 0;
+    if (role == ROLE_ALIAS || is_empty) {
+        if (stepper->planner->has_sizes[node->id])
+            return add_node_step(stepper, STEP_JOIN, node) != NULL;
+        if (!is_empty)
+            stepper->makers[node->outputs[0].id] = stepper->makers[node->inputs[0]->id];
+        return true;
+    }
+    if (role == ROLE_KERNEL)
+        return add_launch(stepper, node);
+    return role == ROLE_EXTRACT ? add_extract(stepper, node) : add_assemble(stepper, node);
+}
+
+static int shape_phase(const Planner *planner, const Shape *shape) {
+    int phase = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        phase = (int)max_int(phase, dim_phase(planner, shape->dim[axis]));
+    return phase;
+}
+
+/* A branch copies the results that it could not make in place. */
+static bool add_results(Stepper *stepper) {
+    Planner *planner = stepper->planner;
+    const Block *block = planner->block;
+    update_formulas(stepper);
+    for (int i = 0; block->caller && i < planner->graph->output_count; i++) {
+        const Value *result = planner->graph->outputs[i];
+        View from = planner->views[result->id];
+        View to = {block->outputs[i], region_dense(0, block->outputs[i]->bytes)};
+        if (to.storage->bytes == 0 || same_place(from, to))
+            continue;
+        Step *step = add_copy(stepper, block->caller->node, result, from, to);
+        if (!step)
+            return false;
+        step->tag = planner->graph->node_count;
+        delay_until(step, shape_phase(planner, &result->type.shape));
+    }
+    return true;
+}
+
+/* ---- Segments ---- */
+
+/* Steps of one phase keep the graph's order. */
+static bool sort_by_phase(Planner *planner) {
+    Block *block = planner->block;
+    int phases = 0;
+    for (int i = 0; i < block->step_count; i++)
+        phases = (int)max_int(phases, block->steps[i]->phase + 1);
+    int *starts = SCRATCH_NEW(planner, int, phases + 1);
+    Step **unsorted = SCRATCH_NEW(planner, Step *, block->step_count);
+    if (!starts || !unsorted)
+        return false;
+    for (int i = 0; i < block->step_count; i++) {
+        unsorted[i] = block->steps[i];
+        starts[unsorted[i]->phase + 1]++;
+    }
+    for (int phase = 1; phase < phases; phase++)
+        starts[phase] += starts[phase - 1];
+    for (int i = 0; i < block->step_count; i++) {
+        unsorted[i]->index = starts[unsorted[i]->phase]++;
+        block->steps[unsorted[i]->index] = unsorted[i];
+    }
+    return true;
+}
+
+static bool begins_segment(const Block *block, int index) {
+    const Step *step = block->steps[index];
+    return index == 0 || step->kind == STEP_BRANCH || step->phase != block->steps[index - 1]->phase;
+}
+
+static bool make_segments(Planner *planner) {
+    Block *block = planner->block;
+    int count = 0;
+    for (int i = 0; i < block->step_count; i++)
+        count += begins_segment(block, i);
+    block->segments = PLAN_NEW(planner, Segment, count);
+    for (int i = 0; block->segments && i < block->step_count; i++) {
+        if (begins_segment(block, i))
+            block->segments[block->segment_count++].first = i;
+        block->segments[block->segment_count - 1].end = i + 1;
+    }
+    return block->segments != NULL;
+}
+
+bool make_steps(Planner *planner) {
+    Stepper stepper = {planner, SCRATCH_NEW(planner, Step *, planner->graph->value_count)};
+    if (!stepper.makers)
+        return false;
+    stepper.formulas_stale = true;
+    for (int n = 0; n < planner->graph->node_count; n++)
+        if (!add_node(&stepper, planner->graph->nodes[n]))
+            return false;
+    return add_results(&stepper) && sort_by_phase(planner) && make_segments(planner);
+}
