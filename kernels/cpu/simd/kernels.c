@@ -1,6 +1,9 @@
 /* One instruction set: its kernels, and what the passes may ask of them. */
 #include "kernels/cpu/simd/kernels.h"
 
+#include "kernels/cpu/simd/functions.h"
+#include "kernels/cpu/simd/pack.h"
+
 static const CpuKernelType *const kernels[] = {
 #define X(name) &SIMD_NAME(name##_kernel),
     SIMD_KERNELS(X)
@@ -9,15 +12,18 @@ static const CpuKernelType *const kernels[] = {
 };
 
 static bool fuses(const Node *node, Fn activation) {
-    (void)node;
-    (void)activation;
-    return false;
+    return node->outputs[0].type.dtype == DTYPE_F32 &&
+           (activation == FN_NONE || is_activation(activation));
 }
 
 static bool packs(const Node *node, Packing *packing) {
-    (void)node;
-    (void)packing;
-    return false;
+    const Type *weight = &node->inputs[INPUT_WEIGHT]->type;
+    if (weight->dtype != DTYPE_F32 || shape_elements(&weight->shape) == 0)
+        return false;
+    if (node->op == OP_MATMUL && (weight->shape.rank != 2 || node->attrs.matmul.transpose_a))
+        return false;
+    *packing = weight_packing(node->op, &node->attrs, &weight->shape);
+    return true;
 }
 
 /* The portable kernels of these operators honour a pitch too. */

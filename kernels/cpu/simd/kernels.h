@@ -9,7 +9,8 @@
 #define SIMD_KERNELS(X) CONTRACTION_KERNELS(X) STREAMING_KERNELS(X)
 
 /* Bound by arithmetic. */
-#define CONTRACTION_KERNELS(X)
+#define CONTRACTION_KERNELS(X) \
+    X(pack) X(conv) X(conv_transpose) X(packed_matmul) X(matmul) X(attention)
 
 /* Bound by memory. */
 #define STREAMING_KERNELS(X)

@@ -1,0 +1,94 @@
+/* The microkernels that every contraction ends in: rows of A times one panel of B.
+ *
+ * A panel is up to PANEL_COLUMNS columns of B, stored row after row without gaps. A whole vector
+ * may be read at any of its elements, so PANEL_SLACK readable floats follow the last panel. A is
+ * read where it lies.
+ *
+ * Each element of the result is one chain of multiply-adds that starts at zero and follows the
+ * segments in order. The tile that it falls in makes no difference to its bits. */
+#ifndef WEFT_KERNELS_CPU_SIMD_TILE_H
+#define WEFT_KERNELS_CPU_SIMD_TILE_H
+
+#include "kernels/backend.h"
+#include "kernels/cpu/simd/simd.h"
+
+enum {
+    PANEL_VECTORS = VEC_REGISTERS / 8,
+    PANEL_COLUMNS = PANEL_VECTORS * VEC_LANES,
+    PANEL_SLACK = VEC_LANES,
+    TILE_ROWS = 6, /* on a whole panel */
+    LINE_BYTES = BUFFER_ALIGNMENT,
+    LINE_FLOATS = LINE_BYTES / sizeof(float),
+};
+
+/* Where a row of A starts, and the row of the result that it gives. */
+typedef struct {
+    int64_t offset, result;
+} Row;
+
+/* `length` neighbours in each row of A, from `offset` on, meet the panel's rows from `depth` on. */
+typedef struct {
+    int64_t offset;
+    int32_t depth, length;
+} Segment;
+
+/* Where the sums go, and what is done to them on the way. */
+typedef struct {
+    float *y;
+    const float *bias, *residual; /* either may be null */
+    int64_t y_pitch, residual_pitch;
+    Epilogue epilogue;
+} Result;
+
+/* Memory that is wanted next. The microkernels fetch it into the cache as they go, `step` bytes for
+ * each PREFETCH_DEPTH rows of a panel that a tile takes. It is never dereferenced. */
+enum { PREFETCH_DEPTH = 4 };
+typedef struct {
+    uintptr_t address, step;
+} Prefetch;
+
+/* The groups of a conv when they are narrower than a vector. One panel then spans many of them, and
+ * each takes its own elements of A: group g's lie g * channels further on. A segment is one tap,
+ * whole. Depthwise is the case of one channel and one column. */
+typedef struct {
+    int channels, columns; /* of each; both 0 where all the columns take the same elements */
+} LaneGroups;
+
+typedef struct {
+    const float *a;
+    const Row *rows;
+    const Segment *segments;
+    int row_count, segment_count;
+    const float *panel;
+    int columns;
+    Result result; /* at the panel's first column */
+    bool resumes;  /* the chains go on from what y holds */
+    bool finishes; /* the chains end here, so bias, residual and activation apply */
+    LaneGroups lane_groups;
+    Prefetch prefetch;
+} Product;
+
+/* Asks for the cache line at an address, which may lie beyond any object, to be in the L2 cache. */
+SIMD_INLINE void prefetch_line(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Changes only the product's `prefetch`. */
+#define multiply_panel SIMD_NAME(multiply_panel)
+void multiply_panel(Product *product);
+
+/* The result of a call, with the bias, residual and epilogue that it may have. */
+#define call_result SIMD_NAME(call_result)
+Result call_result(const Call *call, const Buffers *buffers);
+
+static inline Result result_at(const Result *result, int64_t row, int64_t column) {
+    Result part = *result;
+    part.y += row * part.y_pitch + column;
+    if (part.bias)
+        part.bias += column;
+    if (part.residual)
+        part.residual += row * part.residual_pitch + column;
+    return part;
+}
+
+#endif
