@@ -12,6 +12,7 @@ typedef struct weft_port {
     int rank;                       /* -1 if open */
     int64_t dim[MAX_RANK];          /* -1 if open */
     const char *dim_name[MAX_RANK]; /* "" if there is none */
+    const char *unsupported;        /* what weft lacks to hold it, such as "string"; or null */
 } Port;
 
 /* Immutable once loaded. It owns everything that it points to. */
@@ -45,6 +46,13 @@ enum { MAX_BOUND_ELEMENTS = 64 };
  * needed are STATUS_UNSUPPORTED. */
 Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
                    bool *needed, Error *error);
+
+/* For any of ONNX's numbers for element types. */
+const char *onnx_type_name(int64_t number);
+
+static inline bool onnx_type_is_supported(int64_t number) {
+    return number > 0 && number < DTYPE_END && dtype_size((DType)number) > 0;
+}
 
 /* Reads a serialized TensorProto. The caller releases tensor->data with buffer_free. */
 bool tensor_load(const char *path, Tensor *tensor, Error *error);

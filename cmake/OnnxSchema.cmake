@@ -1,0 +1,85 @@
+# Defines weft_onnx_schema: the C code that protoc-c generates from ONNX's official schema.
+#
+# The schema comes from the onnx package, through pip, so the user's index settings hold. For a
+# build without a network, WEFT_ONNX_PROTO names a local copy.
+
+set(onnx_version 1.22.0)
+set(onnx_schema_sha256 f5996bda8d5c46d29e9ea5dd5f56465dfa7e98c22cb31529ebcbce7cbe9bbaba)
+set(onnx_schema_folder ${PROJECT_BINARY_DIR}/onnx-schema)
+set(onnx_schema ${onnx_schema_folder}/onnx-ml.proto)
+
+set(WEFT_ONNX_PROTO "" CACHE FILEPATH "A local copy of onnx-ml.proto from onnx ${onnx_version}")
+
+function(onnx_schema_is_current file result)
+  set(sha256 "")
+  if(EXISTS ${file})
+    file(SHA256 ${file} sha256)
+  endif()
+  string(COMPARE EQUAL "${sha256}" ${onnx_schema_sha256} equal)
+  set(${result} ${equal} PARENT_SCOPE)
+endfunction()
+
+function(onnx_schema_install file)
+  onnx_schema_is_current(${file} current)
+  if(NOT current)
+    message(FATAL_ERROR "${file} is missing, or is not the onnx-ml.proto of onnx ${onnx_version} "
+                        "(SHA-256 ${onnx_schema_sha256}).")
+  endif()
+  file(READ ${file} schema)
+  file(WRITE ${onnx_schema} "${schema}")
+endfunction()
+
+function(onnx_schema_download)
+  string(CONCAT advice "Install pip (Debian and Ubuntu: python3-pip), or set WEFT_ONNX_PROTO to a "
+                       "copy of onnx/onnx-ml.proto from onnx ${onnx_version}.")
+  find_package(Python3 QUIET COMPONENTS Interpreter)
+  if(NOT Python3_FOUND)
+    message(FATAL_ERROR "Fetching the ONNX schema needs Python with pip. ${advice}")
+  endif()
+
+  # Every wheel holds the same schema. Asking for one by its tags makes the download independent
+  # of this machine and of its Python's version.
+  message(STATUS "Fetching the ONNX schema from the onnx ${onnx_version} package")
+  set(scratch ${onnx_schema_folder}/download)
+  execute_process(
+    COMMAND ${Python3_EXECUTABLE} -m pip download --quiet --disable-pip-version-check --no-input
+            --no-deps --only-binary :all: --python-version 3.12 --implementation cp
+            --platform manylinux_2_28_x86_64 --dest ${scratch} onnx==${onnx_version}
+    RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
+  file(GLOB wheel ${scratch}/onnx-${onnx_version}-*.whl)
+  if(failed OR NOT wheel)
+    message(FATAL_ERROR "pip could not fetch onnx ${onnx_version}:\n${log}\n${advice}")
+  endif()
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${scratch} PATTERNS onnx/onnx-ml.proto)
+  onnx_schema_install(${scratch}/onnx/onnx-ml.proto)
+  file(REMOVE_RECURSE ${scratch})
+endfunction()
+
+onnx_schema_is_current(${onnx_schema} have_schema)
+if(NOT have_schema)
+  if(WEFT_ONNX_PROTO)
+    onnx_schema_install(${WEFT_ONNX_PROTO})
+  elseif(NOT "$ENV{WEFT_ONNX_PROTO}" STREQUAL "")
+    onnx_schema_install($ENV{WEFT_ONNX_PROTO})
+  else()
+    onnx_schema_download()
+  endif()
+endif()
+
+pkg_check_modules(PROTOBUF_C IMPORTED_TARGET GLOBAL libprotobuf-c)
+find_program(WEFT_PROTOC_C protoc-c)
+if(NOT PROTOBUF_C_FOUND OR NOT WEFT_PROTOC_C)
+  message(FATAL_ERROR "weft needs protobuf-c and its compiler "
+                      "(Debian and Ubuntu: libprotobuf-c-dev protobuf-c-compiler).")
+endif()
+
+# Generating at configure time lets linters read the header before anything is built.
+set(onnx_schema_code ${onnx_schema_folder}/onnx-ml.pb-c.c)
+if(${onnx_schema} IS_NEWER_THAN ${onnx_schema_code})
+  execute_process(COMMAND ${WEFT_PROTOC_C} --c_out=. onnx-ml.proto
+                  WORKING_DIRECTORY ${onnx_schema_folder} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+add_library(weft_onnx_schema STATIC ${onnx_schema_code})
+target_include_directories(weft_onnx_schema SYSTEM PUBLIC ${onnx_schema_folder})
+target_link_libraries(weft_onnx_schema PUBLIC PkgConfig::PROTOBUF_C)

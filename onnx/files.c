@@ -1,0 +1,149 @@
+#include "onnx/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct Mapping {
+    void *address;
+    size_t size;
+    struct Mapping *next;
+} Mapping;
+
+static bool fail_system(Error *error) {
+    return FAIL(error, errno == ENOMEM ? STATUS_NO_MEMORY : STATUS_FILE, "%m");
+}
+
+static bool map_descriptor(ModelFiles *files, int descriptor, Bytes *bytes, Error *error) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return fail_system(error);
+    if (!S_ISREG(status.st_mode))
+        return FAIL(error, STATUS_FILE, "expected a regular file, found %s",
+                    S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    *bytes = (Bytes){(const uint8_t *)"", 0};
+    if (status.st_size == 0)
+        return true;
+
+    Mapping *mapping = ARENA_NEW(&files->arena, Mapping, 1);
+    if (!mapping)
+        return FAIL_MEMORY(error);
+    size_t size = (size_t)status.st_size;
+    void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (address == MAP_FAILED)
+        return fail_system(error);
+    *mapping = (Mapping){address, size, files->mappings};
+    files->mappings = mapping;
+    *bytes = (Bytes){address, size};
+    return true;
+}
+
+static bool map_file(ModelFiles *files, const char *path, Bytes *bytes, Error *error) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return fail_system(error);
+    bool mapped = map_descriptor(files, descriptor, bytes, error);
+    close(descriptor);
+    return mapped;
+}
+
+ModelFiles *files_open(const char *path, Error *error) {
+    ModelFiles *files = calloc(1, sizeof *files);
+    if (!files) {
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
+    files->external.arena = &files->arena;
+    files->path = arena_string(&files->arena, path);
+    if (files->path ? map_file(files, path, &files->main, error) : FAIL_MEMORY(error))
+        return files;
+    files_close(files);
+    return NULL;
+}
+
+void files_close(ModelFiles *files) {
+    if (!files)
+        return;
+    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
+        munmap(mapping->address, mapping->size);
+    arena_release(&files->arena);
+    free(files);
+}
+
+void files_drop_pages(const ModelFiles *files) {
+    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
+        madvise(mapping->address, mapping->size, MADV_DONTNEED);
+}
+
+/* The length of the path's folder, with its last slash. */
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+static bool climbs_out(const char *location) {
+    int depth = 0;
+    for (const char *part = location; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && strncmp(part, "..", 2) == 0)
+            depth--;
+        else if (length != 1 || *part != '.')
+            depth++;
+        if (depth < 0)
+            return true;
+        part += length;
+    }
+    return location[0] == '/';
+}
+
+/* Whether a path without links lies below the model's folder. The Hugging Face cache links both the
+ * model and its data into one folder of blobs, so the folder that the model links to counts too. */
+static bool lies_beside_model(const char *resolved, const char *model, const char *model_folder) {
+    char real[PATH_MAX];
+    if (realpath(model, real) && strncmp(resolved, real, (size_t)folder_length(real)) == 0)
+        return true;
+    if (!realpath(model_folder, real))
+        return false;
+    size_t length = strlen(real);
+    return strncmp(resolved, real, length) == 0 && (length == 1 || resolved[length] == '/');
+}
+
+static bool map_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
+    if (climbs_out(location))
+        return FAIL(error, STATUS_BAD_MODEL, "external data \"%s\" lies outside the model's folder",
+                    location);
+    int length = folder_length(files->path);
+    const char *folder = arena_format(&files->arena, "%.*s.", length, files->path);
+    const char *path = arena_format(&files->arena, "%.*s%s", length, files->path, location);
+    if (!folder || !path)
+        return FAIL_MEMORY(error);
+
+    char resolved[PATH_MAX];
+    bool found = realpath(path, resolved) || fail_system(error);
+    if (found && !lies_beside_model(resolved, files->path, folder))
+        return FAIL(error, STATUS_BAD_MODEL,
+                    "external data \"%s\" is a link that leads outside the model's folder",
+                    location);
+    if (!found || !map_file(files, resolved, bytes, error))
+        return FAIL_IN(error, "cannot read external data %s", path);
+    return true;
+}
+
+bool files_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
+    const Bytes *known = name_find(&files->external, location);
+    if (known) {
+        *bytes = *known;
+        return true;
+    }
+    if (!map_external(files, location, bytes, error))
+        return false;
+    const char *name = arena_string(&files->arena, location);
+    known = arena_copy(&files->arena, bytes, sizeof *bytes);
+    return (name && known && name_set(&files->external, name, known)) || FAIL_MEMORY(error);
+}

@@ -1,0 +1,197 @@
+#include "onnx/formulas.h"
+
+Dim dim_is_negative(Sizes *sizes, Dim dim) {
+    if (dim_is_natural(sizes, dim))
+        return 0;
+    return dim_min(sizes, dim_max(sizes, dim_subtract(sizes, 0, dim), 0), 1);
+}
+
+Dim dim_select(Sizes *sizes, Dim flag, Dim if_set, Dim otherwise) {
+    if (dim_is_static(flag) || if_set == otherwise)
+        return flag ? if_set : otherwise;
+    return dim_add(sizes, dim_multiply(sizes, flag, if_set),
+                   dim_multiply(sizes, dim_subtract(sizes, 1, flag), otherwise));
+}
+
+Dim dim_divide_up(Sizes *sizes, Dim dim, Dim divisor) {
+    if (dim_is_static(dim) && dim > 0)
+        return dim_add(sizes, dim_divide(sizes, dim - 1, divisor), 1); /* cannot saturate */
+    return dim_divide(sizes, dim_add(sizes, dim, dim_subtract(sizes, divisor, 1)), divisor);
+}
+
+Shape shape_from_list(Lowering *l, const List *list) {
+    Shape shape = {0};
+    if (REQUIRE_SUPPORT(l, list->count <= MAX_RANK, "the rank is %d, and weft allows at most %d",
+                        list->count, MAX_RANK))
+        for (; shape.rank < list->count; shape.rank++)
+            shape.dim[shape.rank] = list->at[shape.rank];
+    return shape;
+}
+
+Value *b_add(Builder *b, Value *x, Value *y) {
+    return b_binary(b, FN_ADD, x, y);
+}
+
+Value *b_subtract(Builder *b, Value *x, Value *y) {
+    return b_binary(b, FN_SUB, x, y);
+}
+
+Value *b_multiply(Builder *b, Value *x, Value *y) {
+    return b_binary(b, FN_MUL, x, y);
+}
+
+Value *b_divide(Builder *b, Value *x, Value *y) {
+    return b_binary(b, FN_DIV, x, y);
+}
+
+Value *b_where(Builder *b, Value *condition, Value *x, Value *y) {
+    return b_ternary(b, FN_WHERE, condition, x, y);
+}
+
+Value *b_like(Builder *b, const Value *x, double number) {
+    return b_scalar(b, dtype_of(x), number);
+}
+
+Value *b_filled(Builder *b, DType dtype, Shape shape, double number) {
+    return b_broadcast(b, b_scalar(b, dtype, number), shape);
+}
+
+Value *b_dim_value(Builder *b, Dim dim) {
+    return dim_is_static(dim) ? b_index(b, dim) : b_reshape(b, b_sizes(b, &dim, 1), (Shape){0});
+}
+
+static Shape shape_along(Dim length, int axis, int rank) {
+    Shape shape = {.rank = rank};
+    for (int i = 0; i < rank; i++)
+        shape.dim[i] = i == axis ? length : 1;
+    return shape;
+}
+
+Value *b_along(Builder *b, Value *vector, int axis, int rank) {
+    Dim length = dim_span(b->sizes, &vector->type.shape, 0, rank_of(vector));
+    return b_reshape(b, vector, shape_along(length, axis, rank));
+}
+
+Value *b_positions(Builder *b, Dim length, int axis, int rank) {
+    return b_iota(b, shape_along(length, axis, rank), axis);
+}
+
+/* Reshapes axes [from, to) of x to the axes of `middle`. */
+static Value *replace_axes(Builder *b, Value *x, int from, int to, Shape middle) {
+    if (b->failed)
+        return x;
+    if (rank_of(x) - (to - from) + middle.rank > MAX_RANK)
+        return b_fail(b, STATUS_UNSUPPORTED, "this needs a rank above %d for %s", MAX_RANK,
+                      SHAPE_OF(x));
+    Shape shape = {0};
+    for (int axis = 0; axis < from; axis++)
+        shape.dim[shape.rank++] = dim_of(x, axis);
+    for (int axis = 0; axis < middle.rank; axis++)
+        shape.dim[shape.rank++] = middle.dim[axis];
+    for (int axis = to; axis < rank_of(x); axis++)
+        shape.dim[shape.rank++] = dim_of(x, axis);
+    return b_reshape(b, x, shape);
+}
+
+Value *b_merge_axes(Builder *b, Value *x, int from, int to) {
+    Dim length = dim_span(b->sizes, &x->type.shape, from, to);
+    return replace_axes(b, x, from, to, SHAPE(length));
+}
+
+Value *b_split_axis(Builder *b, Value *x, int axis, Dim outer, Dim inner) {
+    axis = b_axis(b, axis, rank_of(x));
+    return replace_axes(b, x, axis, axis + 1, SHAPE(outer, inner));
+}
+
+Value *b_repeat_each(Builder *b, Value *x, int axis, Dim times) {
+    if (times == 1)
+        return x;
+    x = b_insert_axis(b, x, axis + 1);
+    if (b->failed)
+        return x;
+    Shape shape = shape_of(x);
+    shape.dim[axis + 1] = times;
+    return b_merge_axes(b, b_broadcast(b, x, shape), axis, axis + 2);
+}
+
+Value *b_entry(Builder *b, Value *x, int axis, Dim position) {
+    axis = b_axis(b, axis, rank_of(x));
+    return b_remove_axes(b, b_slice_axis(b, x, axis, position, 1), 1U << axis);
+}
+
+Value *b_pad_axis(Builder *b, Value *x, int axis, Dim before, Dim length, double fill) {
+    axis = b_axis(b, axis, rank_of(x));
+    if (before == 0 && length == dim_of(x, axis))
+        return x;
+    Attrs attrs = {.shape = shape_of(x), .pad = PAD_CONSTANT};
+    attrs.shape.dim[axis] = length;
+    attrs.offset[axis] = before;
+    return b_op(b, OP_PAD, &attrs, VALUES(x, fill == 0 ? NULL : b_like(b, x, fill)));
+}
+
+Value *b_channels_last(Builder *b, Value *x) {
+    return b_move_axis(b, x, 1, -1);
+}
+
+Value *b_channels_first(Builder *b, Value *x) {
+    return b_move_axis(b, x, -1, 1);
+}
+
+DType working_type(DType dtype) {
+    return dtype == DTYPE_F16 || dtype == DTYPE_BF16 ? DTYPE_F32 : dtype;
+}
+
+Value *b_elu(Builder *b, Value *x, double alpha) {
+    Value *curve = b_with(b, FN_MUL, b_with(b, FN_SUB, b_unary(b, FN_EXP, x), 1), alpha);
+    return b_where(b, b_with(b, FN_LESS, x, 0), curve, x);
+}
+
+Value *b_softsign(Builder *b, Value *x) {
+    return b_divide(b, x, b_with(b, FN_ADD, b_unary(b, FN_ABS, x), 1));
+}
+
+Value *b_thresholded_relu(Builder *b, Value *x, double threshold) {
+    Value *above = b_binary(b, FN_LESS, b_like(b, x, threshold), x);
+    return b_where(b, above, x, b_like(b, x, 0));
+}
+
+bool broadcasts_to(const Value *x, const Value *y) {
+    for (int back = 1; back <= rank_of(x); back++)
+        if (dim_of(x, -back) != 1 && !dim_may_equal(dim_of(x, -back), dim_of(y, -back)))
+            return false;
+    return rank_of(x) <= rank_of(y);
+}
+
+Value *b_reverse_sequences(Builder *b, Value *x, Value *lengths, int batch_axis, int time_axis) {
+    lengths = b_along(b, lengths, batch_axis, rank_of(x));
+    Value *times = b_positions(b, dim_of(x, time_axis), time_axis, rank_of(x));
+    Value *mirrored = b_subtract(b, b_with(b, FN_SUB, lengths, 1), times);
+    Value *sources = b_where(b, b_binary(b, FN_LESS, times, lengths), mirrored, times);
+    sources = b_broadcast(b, sources, shape_of(x));
+    return b_op(b, OP_GATHER_ELEMENTS, &(Attrs){.axis = time_axis}, VALUES(x, sources));
+}
+
+void split_into(Lowering *l, Value *x, int axis, const Dim *lengths, int count, Value **parts) {
+    Dim total = 0;
+    for (int i = 0; i < count; i++)
+        total = dim_add(l->sizes, total, lengths[i]);
+    REQUIRE_SHAPE(l, dim_may_equal(total, dim_of(x, axis)),
+                  "the parts add up to %" PRId64 ", which is not the length of axis %d of %s",
+                  total, axis, SHAPE_OF(x));
+    Dim start = 0;
+    for (int i = 0; i < count; i++) {
+        parts[i] = b_slice_axis(l->b, x, axis, start, lengths[i]);
+        start = dim_add(l->sizes, start, lengths[i]);
+    }
+}
+
+Dim *long_dims_input(Lowering *l, int index, int *count) {
+    Value *value = input(l, index);
+    Dim length = dim_span(l->sizes, &value->type.shape, 0, rank_of(value));
+    if (!require_static(l, length, "the number of parts") ||
+        !REQUIRE_SUPPORT(l, length <= MAX_PARTS, "weft allows at most %d parts", MAX_PARTS))
+        return NULL;
+    Dim *dims = b_allocate(l->b, (size_t)length, sizeof *dims);
+    *count = dims ? b_dims(l->b, value, dims, (int)length) : 0;
+    return l->b->failed ? NULL : dims;
+}

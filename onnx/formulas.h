@@ -1,0 +1,86 @@
+/* Small compositions that several families of lowerings share. */
+#ifndef WEFT_ONNX_FORMULAS_H
+#define WEFT_ONNX_FORMULAS_H
+
+#include "onnx/lowering.h"
+
+/* ---- Dimensions. A flag is a dimension of 0 or 1. ---- */
+
+Dim dim_is_negative(Sizes *sizes, Dim dim);
+Dim dim_select(Sizes *sizes, Dim flag, Dim if_set, Dim otherwise);
+
+/* For a positive divisor. */
+Dim dim_divide_up(Sizes *sizes, Dim dim, Dim divisor);
+
+/* Fails if the list is too long for a shape. */
+Shape shape_from_list(Lowering *l, const List *list);
+
+/* ---- Tensors ---- */
+
+Value *b_add(Builder *b, Value *x, Value *y);
+Value *b_subtract(Builder *b, Value *x, Value *y);
+Value *b_multiply(Builder *b, Value *x, Value *y);
+Value *b_divide(Builder *b, Value *x, Value *y);
+Value *b_where(Builder *b, Value *condition, Value *x, Value *y);
+
+/* The number as a scalar of x's type. */
+Value *b_like(Builder *b, const Value *x, double number);
+Value *b_filled(Builder *b, DType dtype, Shape shape, double number);
+
+/* A dimension as an int64 scalar. */
+Value *b_dim_value(Builder *b, Dim dim);
+
+/* A vector, or a single element, shaped to broadcast along one axis of a tensor of this rank. */
+Value *b_along(Builder *b, Value *vector, int axis, int rank);
+
+/* The int64 numbers from 0 to length - 1, shaped likewise. */
+Value *b_positions(Builder *b, Dim length, int axis, int rank);
+
+/* Merges axes [from, to) into one, or splits one axis in two. */
+Value *b_merge_axes(Builder *b, Value *x, int from, int to);
+Value *b_split_axis(Builder *b, Value *x, int axis, Dim outer, Dim inner);
+
+/* Each entry along the axis `times` in a row. */
+Value *b_repeat_each(Builder *b, Value *x, int axis, Dim times);
+
+/* The entry at one position, without the axis. */
+Value *b_entry(Builder *b, Value *x, int axis, Dim position);
+
+/* Pads one axis with a number. */
+Value *b_pad_axis(Builder *b, Value *x, int axis, Dim before, Dim length, double fill);
+
+/* Between ONNX's pictures and the core's. */
+Value *b_channels_last(Builder *b, Value *x);
+Value *b_channels_first(Builder *b, Value *x);
+
+/* float32 for the 16-bit floats, which are too coarse for intermediate results. */
+DType working_type(DType dtype);
+
+/* ---- Shared by two families ---- */
+
+Value *b_elu(Builder *b, Value *x, double alpha);
+Value *b_softsign(Builder *b, Value *x);
+Value *b_thresholded_relu(Builder *b, Value *x, double threshold);
+
+/* Whether x broadcasts to y without making it larger, as far as constant dimensions tell. */
+bool broadcasts_to(const Value *x, const Value *y);
+
+/* ONNX's ReverseSequence, with int64 lengths. */
+Value *b_reverse_sequences(Builder *b, Value *x, Value *lengths, int batch_axis, int time_axis);
+
+/* Of a split, a sequence or an unrolled recurrence: each part becomes nodes of its own. */
+enum { MAX_PARTS = 1 << 16 };
+
+/* Cuts x along the axis into parts of the lengths in `lengths`, which add up to the axis's. */
+void split_into(Lowering *l, Value *x, int axis, const Dim *lengths, int count, Value **parts);
+
+/* All the elements of an integer input as dimensions. Null after a failure. */
+Dim *long_dims_input(Lowering *l, int index, int *count);
+
+/* ONNX's Conv without the bias, under the node's attributes. The result is channels-last. */
+Value *convolve(Lowering *l, Value *x, Value *weight);
+
+/* Adds the bias in an optional input to a channels-last picture. */
+Value *add_channel_bias(Lowering *l, Value *y, int index);
+
+#endif

@@ -1,0 +1,66 @@
+/* What the files that turn an unpacked model into a source graph share. */
+#ifndef WEFT_ONNX_LOADER_H
+#define WEFT_ONNX_LOADER_H
+
+#include "graph/source.h"
+#include "onnx/unpack.h"
+
+typedef struct {
+    Unit *unit; /* owns all that outlasts the loading */
+    ModelFiles *files;
+    const Onnx__ModelProto *model;
+    Arena scratch;       /* the unpacked model and the tables */
+    NameTable functions; /* Onnx__FunctionProto by domain, name and overload */
+    size_t inlined;      /* nodes that calls have added so far */
+    Error *error;
+} Loader;
+
+/* A call of a model-local function, whose body is being inlined. */
+typedef struct Call {
+    const Onnx__NodeProto *node;
+    const Onnx__FunctionProto *function;
+    const char *name; /* goes before the names in the body */
+    const struct Call *caller;
+    int depth;
+} Call;
+
+typedef struct {
+    const char **names;
+    int count, capacity;
+} NameList;
+
+/* ---- source_graph.c ---- */
+
+/* The outer values that a subgraph takes as its last inputs. */
+typedef struct {
+    NameList names;
+    Value *const *values;
+} Captures;
+
+/* `call` is null outside functions, and `captures` for the main graph. */
+Graph *load_graph(Loader *loader, const Onnx__GraphProto *proto, const Call *call,
+                  const Captures *captures);
+
+/* ---- source_node.c ---- */
+
+/* The node's own name, or else its first output's, or else its operator's. */
+const char *node_proto_name(const Onnx__NodeProto *proto);
+
+/* A lasting copy of a name, behind that of the call. Null after a failure. */
+const char *keep_name(Loader *loader, const Call *call, const char *name);
+
+const SourceNode *load_source_node(Loader *loader, const Onnx__NodeProto *proto, const Call *call,
+                                   const Captures *captures);
+
+bool index_functions(Loader *loader);
+
+/* The model-local function that the node calls, or null. */
+bool find_function(Loader *loader, const Onnx__NodeProto *proto,
+                   const Onnx__FunctionProto **function);
+
+/* ---- captures.c ---- */
+
+/* The names that the node's subgraphs read but do not define, each once. */
+bool find_captures(Loader *loader, const Onnx__NodeProto *proto, NameList *captures);
+
+#endif

@@ -1,0 +1,291 @@
+/* Walks a source graph and lowers each node with its operator's function. */
+#include "onnx/model.h"
+#include "onnx/operators.h"
+
+#include <string.h>
+
+/* One call of model_lower. */
+typedef struct {
+    const Model *model;
+    const Type *types;
+    const void *const *contents;
+    Arena scratch;
+    NameTable operators;
+    bool *needed; /* the inputs that are replaced by their contents */
+    bool again;   /* the attempt failed for want of contents that the next one will have */
+} Job;
+
+/* A core graph under construction: the main one, or a branch. */
+typedef struct Frame {
+    Job *job;
+    Builder *b;
+    const struct Frame *outer;
+    Value *const *captured; /* the outer values behind a branch's inputs */
+} Frame;
+
+static void *scratch_array(const Frame *frame, size_t count, size_t size) {
+    void *array = arena_array(&frame->job->scratch, count, size);
+    if (!array)
+        b_fail(frame->b, STATUS_NO_MEMORY, "out of memory");
+    return array;
+}
+
+/* ---- Nodes and graphs ---- */
+
+static void finish_outputs(Lowering *l) {
+    for (int i = 0; i < l->node->output_count && !l->b->failed; i++) {
+        const Value *source = &l->node->outputs[i];
+        Value *tensor = l->operands[source->id].tensor;
+        if (tensor && !tensor->name)
+            tensor->name = source->name;
+    }
+}
+
+static void lower_node(const Frame *frame, Operand *operands, const Node *node) {
+    const SourceNode *source = node->attrs.source;
+    const Operator *row = find_operator(&frame->job->operators, source);
+    Lowering l = {.b = frame->b,
+                  .sizes = frame->b->sizes,
+                  .node = node,
+                  .opset = source->opset,
+                  .variant = row ? row->variant : 0,
+                  .input_count = node->input_count - source->capture_count,
+                  .operands = operands,
+                  .frame = frame};
+    frame->b->origins = node->origins;
+    if (REQUIRE_SUPPORT(&l, row, "weft lacks this operator in opset %d", source->opset) &&
+        REQUIRE(&l, l.input_count <= row->max_inputs, "expected at most %d inputs, found %d",
+                row->max_inputs, l.input_count)) {
+        Value *first = row->lower(&l);
+        if (first)
+            set_output(&l, 0, first);
+        finish_outputs(&l);
+    }
+    if (frame->b->failed)
+        fail_at_node(frame->b->error, node);
+}
+
+static void lower_graph(const Frame *frame, const Graph *graph, const Operand *inputs,
+                        Operand *outputs) {
+    Operand *operands = scratch_array(frame, (size_t)graph->value_count, sizeof *operands);
+    if (!operands)
+        return;
+    for (int i = 0; i < graph->input_count; i++)
+        operands[graph->inputs[i]->id] = inputs[i];
+    Origins around = frame->b->origins;
+    for (int i = 0; i < graph->node_count && !frame->b->failed; i++) {
+        const Node *node = graph->nodes[i];
+        if (node->op == OP_PARAMETER)
+            operands[node->outputs->id].parameter = node->attrs.parameter;
+        else if (node->op == OP_SOURCE)
+            lower_node(frame, operands, node);
+    }
+    frame->b->origins = around;
+    for (int i = 0; i < graph->output_count; i++)
+        outputs[i] = operands[graph->outputs[i]->id];
+}
+
+Operand *subgraph_inputs(Lowering *l, const Graph *graph) {
+    Operand *inputs = scratch_array(l->frame, (size_t)graph->input_count, sizeof *inputs);
+    for (int back = 1; inputs && back <= l->node->attrs.source->capture_count; back++) {
+        const Operand *capture = input_operand(l, l->node->input_count - back);
+        if (capture)
+            inputs[graph->input_count - back] = *capture;
+    }
+    return inputs;
+}
+
+void inline_graph(Lowering *l, const Graph *graph, const Operand *inputs, Operand *outputs) {
+    lower_graph(l->frame, graph, inputs, outputs);
+}
+
+/* Lowers a source graph as the whole of the frame's core graph. */
+static Graph *finish_frame(const Frame *frame, const Graph *graph, const Operand *inputs) {
+    Builder *b = frame->b;
+    Operand *outputs = scratch_array(frame, (size_t)graph->output_count, sizeof *outputs);
+    if (inputs && outputs && !b->failed)
+        lower_graph(frame, graph, inputs, outputs);
+    for (int i = 0; outputs && i < graph->output_count && !b->failed; i++) {
+        Value *tensor = operand_tensor(b, &outputs[i]);
+        if (tensor)
+            b_output(b, tensor);
+        else
+            b_fail(b, STATUS_UNSUPPORTED, "the output \"%s\" is not a tensor",
+                   graph->outputs[i]->name);
+    }
+    return builder_finish(b);
+}
+
+/* ---- Branches ---- */
+
+bool branch_copies(const Value *value) {
+    return value->frozen && (value->node->op == OP_PARAMETER || value->node->op == OP_CONSTANT ||
+                             shape_elements(&value->type.shape) <= MAX_BOUND_ELEMENTS);
+}
+
+static Value *enter_branch(const Frame *branch, Value *outer) {
+    Builder *b = branch->b;
+    if (b->failed)
+        return outer;
+    if (!branch_copies(outer)) {
+        int index = 0;
+        while (branch->captured[index] != outer)
+            index++;
+        return b->graph->inputs[index];
+    }
+    if (outer->node->op == OP_PARAMETER)
+        return b_parameter(b, outer->node->attrs.parameter);
+    const void *data = b_known(branch->outer->b, outer);
+    if (!data)
+        return b_fail(b, STATUS_INTERNAL, "a captured constant cannot be computed");
+    return b_constant(b, dtype_of(outer), shape_of(outer), data);
+}
+
+static Operand capture_operand(const Frame *branch, const Operand *outer) {
+    if (!outer || outer->parameter)
+        return (Operand){.parameter = outer ? outer->parameter : NULL};
+    if (outer->tensor)
+        return (Operand){.tensor = enter_branch(branch, outer->tensor)};
+    if (!outer->sequence)
+        return (Operand){0};
+    Sequence *sequence = scratch_array(branch, 1, sizeof *sequence);
+    Value **items = scratch_array(branch, (size_t)outer->sequence->length, sizeof *items);
+    if (!sequence || !items)
+        return (Operand){0};
+    *sequence = (Sequence){outer->sequence->length, items};
+    for (int i = 0; i < sequence->length; i++)
+        items[i] = enter_branch(branch, outer->sequence->items[i]);
+    return (Operand){.sequence = sequence};
+}
+
+static Graph *failed_branch(Lowering *l, const Error *error) {
+    bool deferrable = error->status != STATUS_NO_MEMORY && error->status != STATUS_INTERNAL;
+    if (!deferrable || l->frame->job->again) {
+        b_fail(l->b, error->status, "%s", error->message);
+        return NULL;
+    }
+    Unit *unit = l->b->graph->unit;
+    Graph *graph = graph_create(unit, l->b->error);
+    if (graph)
+        graph->failure = arena_string(&unit->arena, error->message);
+    if (graph && graph->failure)
+        return graph;
+    b_fail(l->b, STATUS_NO_MEMORY, "out of memory");
+    return NULL;
+}
+
+Graph *lower_branch(Lowering *l, const Graph *graph, Value *const *captured, int captured_count) {
+    if (l->b->failed)
+        return NULL;
+    Error error;
+    error_clear(&error);
+    Builder b;
+    builder_start(&b, l->b->graph->unit, &error);
+    b.share = true;
+    Frame branch = {l->frame->job, &b, l->frame, captured};
+    for (int i = 0; i < captured_count; i++)
+        b_input(&b, captured[i]->name, dtype_of(captured[i]), shape_of(captured[i]));
+    b.origins = l->b->origins;
+    Operand *inputs = scratch_array(&branch, (size_t)graph->input_count, sizeof *inputs);
+    for (int i = 0; inputs && i < graph->input_count; i++)
+        inputs[i] = capture_operand(&branch, input_operand(l, l->input_count + i));
+    Graph *lowered = finish_frame(&branch, graph, inputs);
+    return lowered ? lowered : failed_branch(l, &error);
+}
+
+/* ---- Inputs whose contents shape the graph ---- */
+
+/* Marks the nodes of the frame's graph that the marked ones depend on. Run-time sizes are not
+ * followed one by one: `*sizes` says that some count, and then so does every read_size. */
+static void mark_ancestors(const Graph *graph, bool *marked, bool *sizes) {
+    for (int i = graph->node_count - 1; i >= 0; i--) {
+        const Node *node = graph->nodes[i];
+        if (!marked[i] && !(*sizes && node->op == OP_READ_SIZE))
+            continue;
+        *sizes = *sizes || node_has_sizes(node);
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j])
+                marked[node->inputs[j]->node->id] = true;
+    }
+}
+
+/* The marks of the main graph's nodes that `value`, or with null any run-time size, depends on. */
+static const bool *find_ancestors(const Frame *frame, const Value *value) {
+    bool sizes = !value;
+    bool *marked = scratch_array(frame, (size_t)frame->b->graph->node_count, sizeof *marked);
+    if (marked && value)
+        marked[value->node->id] = true;
+    while (marked) {
+        const Graph *graph = frame->b->graph;
+        mark_ancestors(graph, marked, &sizes);
+        if (!frame->outer)
+            break;
+        bool *outer =
+            scratch_array(frame, (size_t)frame->outer->b->graph->node_count, sizeof *outer);
+        for (int i = 0; outer && i < graph->input_count; i++)
+            outer[frame->captured[i]->node->id] |= marked[graph->inputs[i]->node->id];
+        marked = outer;
+        frame = frame->outer;
+    }
+    return marked;
+}
+
+void fail_unknown(Lowering *l, const Value *value, const char *what) {
+    const bool *marked = l->b->failed ? NULL : find_ancestors(l->frame, value);
+    if (!marked)
+        return;
+    const Frame *root = l->frame;
+    while (root->outer)
+        root = root->outer;
+    Job *job = root->job;
+    for (int i = 0; i < job->model->input_count; i++) {
+        const Value *candidate = root->b->graph->inputs[i];
+        if (!marked[candidate->node->id] ||
+            shape_elements(&candidate->type.shape) > MAX_BOUND_ELEMENTS)
+            continue;
+        if (job->contents && job->contents[i])
+            job->again |= !job->needed[i];
+        else
+            b_fail(l->b, STATUS_UNSUPPORTED,
+                   "%s must be known in advance, and that takes the contents of the input \"%s\"",
+                   what, candidate->name);
+        job->needed[i] = true;
+    }
+    b_fail(l->b, STATUS_UNSUPPORTED, "%s must be known in advance, not computed during the run",
+           what);
+}
+
+static Graph *attempt(Job *job, Unit *unit, Error *error) {
+    Builder b;
+    builder_start(&b, unit, error);
+    b.share = true;
+    Frame frame = {job, &b};
+    const Model *model = job->model;
+    Operand *inputs = scratch_array(&frame, (size_t)model->input_count, sizeof *inputs);
+    for (int i = 0; inputs && i < model->input_count; i++)
+        inputs[i].tensor =
+            b_input(&b, model->inputs[i].name, job->types[i].dtype, job->types[i].shape);
+    for (int i = 0; inputs && job->contents && i < model->input_count; i++)
+        if (job->needed[i] && job->contents[i])
+            inputs[i].tensor =
+                b_constant(&b, job->types[i].dtype, job->types[i].shape, job->contents[i]);
+    return finish_frame(&frame, model->graph, inputs);
+}
+
+Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
+                   bool *needed, Error *error) {
+    Job job = {.model = model, .types = inputs, .contents = contents};
+    job.operators.arena = &job.scratch;
+    job.needed = ARENA_NEW(&job.scratch, bool, model->input_count);
+    job.again = (job.needed && index_operators(&job.operators)) || FAIL_MEMORY(error);
+    Graph *graph = NULL;
+    while (job.again) {
+        job.again = false;
+        error_clear(error);
+        graph = attempt(&job, unit, error);
+    }
+    if (needed && job.needed)
+        memcpy(needed, job.needed, (size_t)model->input_count * sizeof *needed);
+    arena_release(&job.scratch);
+    return graph;
+}

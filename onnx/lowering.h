@@ -1,0 +1,160 @@
+/* What an ONNX operator's lowering works with (docs/adding-an-operator.md).
+ *
+ * Failures are sticky, as in the builder: these functions then give harmless values, and a lowering
+ * need only check before it indexes an array with, loops over, or divides by what it has read. */
+#ifndef WEFT_ONNX_LOWERING_H
+#define WEFT_ONNX_LOWERING_H
+
+#include "graph/builder.h"
+#include "graph/source.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    int length;
+    Value **items;
+} Sequence;
+
+/* What a source value has become. All is null for an empty optional. */
+typedef struct {
+    Value *tensor;
+    const Parameter *parameter; /* it enters the graph at its first use */
+    const Sequence *sequence;
+} Operand;
+
+/* One source node on its way into the core graph. */
+typedef struct {
+    Builder *b;
+    Sizes *sizes;
+    const Node *node;
+    int opset;
+    int variant;       /* from the operator's row */
+    int input_count;   /* without the captures */
+    Operand *operands; /* by the source values' ids */
+    const struct Frame *frame;
+} Lowering;
+
+typedef struct {
+    const char *name;
+    int since;      /* the first opset that the lowering follows */
+    int max_inputs; /* or VARIADIC */
+    /* Gives the first output, or null if it has failed or has set that output itself. */
+    Value *(*lower)(Lowering *l);
+    int variant; /* tells apart the operators that share a function */
+} Operator;
+
+enum { VARIADIC = INT32_MAX };
+
+/* ---- Failing ---- */
+
+/* False after any failure. A condition that does not hold is one of the model... */
+#define REQUIRE(l, condition, ...) REQUIRE_AS(STATUS_BAD_MODEL, l, condition, __VA_ARGS__)
+/* ...or of shapes, which follow from the inputs... */
+#define REQUIRE_SHAPE(l, condition, ...) REQUIRE_AS(STATUS_BAD_INPUT, l, condition, __VA_ARGS__)
+/* ...or of weft. */
+#define REQUIRE_SUPPORT(l, condition, ...) REQUIRE_AS(STATUS_UNSUPPORTED, l, condition, __VA_ARGS__)
+#define REQUIRE_AS(status, l, condition, ...) \
+    may_go_unread(!(l)->b->failed && ((condition) || (b_fail((l)->b, status, __VA_ARGS__), false)))
+
+static inline bool may_go_unread(bool result) {
+    return result;
+}
+
+#define SHAPE_OF(value) shape_text(&(value)->type.shape).text
+
+bool require_rank(Lowering *l, const Value *value, int least, int most, const char *what);
+
+/* ---- Inputs and outputs ---- */
+
+bool has_input(const Lowering *l, int index);
+Value *input(Lowering *l, int index);
+Value *optional_input(Lowering *l, int index); /* null if it is absent */
+Value *scalar_input(Lowering *l, int index);   /* one element of any rank, as rank 0 */
+Value **all_inputs(Lowering *l);               /* at least one; null after a failure */
+
+/* Captures count as further inputs here. Null for an absent one. */
+Operand *input_operand(const Lowering *l, int index);
+Value *operand_tensor(Builder *b, Operand *operand); /* null if it is not a tensor */
+
+/* Outputs that the node does not have are ignored. */
+bool wants_output(const Lowering *l, int index);
+void set_output(Lowering *l, int index, Value *value);
+void set_operand(Lowering *l, int index, Operand operand);
+
+/* ---- Attributes and operands that are numbers ---- */
+
+enum { MAX_LIST = 2 * MAX_RANK };
+
+/* Constants are clamped to be valid Dims. */
+typedef struct {
+    int count;
+    Dim at[MAX_LIST];
+} List;
+
+bool has_attribute(const Lowering *l, const char *name);
+
+/* Null if it is absent. Another kind is a failure. */
+const Attribute *find_attribute(Lowering *l, const char *name, AttributeKind kind);
+const Attribute *required_attribute(Lowering *l, const char *name, AttributeKind kind);
+
+int64_t int_attribute(Lowering *l, const char *name, int64_t fallback);
+int64_t required_int(Lowering *l, const char *name);
+float float_attribute(Lowering *l, const char *name, float fallback);
+List list_attribute(Lowering *l, const char *name); /* empty if it is absent */
+DType dtype_attribute(Lowering *l, const char *name, DType fallback);
+int axis_attribute(Lowering *l, int64_t fallback, int rank); /* "axis", made non-negative */
+
+/* A string attribute's meaning. The first choice is the default, and a null word ends them. */
+typedef struct {
+    const char *word;
+    int meaning;
+} Choice;
+int choice_attribute(Lowering *l, const char *name, const Choice *choices);
+
+/* An integer input as dimensions, which may be run-time sizes. Empty if it is absent. */
+List dims_input(Lowering *l, int index);
+Dim dim_input(Lowering *l, int index); /* required, and of one element */
+
+/* An input that must be known while lowering, because it shapes the graph. `what` names it. */
+List known_list(Lowering *l, int index, const char *what); /* empty if it is absent */
+int64_t known_int(Lowering *l, int index, const char *what);
+int known_reals(Lowering *l, int index, const char *what, double *reals, int capacity);
+
+/* What old opsets state as an attribute and later ones as an input. */
+List dims_operand(Lowering *l, const char *name, int index);
+List known_operand(Lowering *l, const char *name, int index);
+
+/* Makes the axes non-negative and gives them as a mask. A repeated one is a failure. */
+uint32_t normalize_axes(Lowering *l, List *axes, int rank);
+
+/* The same, where an empty list stands for the first `count` axes. Its length must be `count`. */
+bool select_axes(Lowering *l, List *axes, int count, int rank);
+
+/* False, after a failure, if the dimension is a run-time size. */
+bool require_static(Lowering *l, Dim dim, const char *what);
+
+/* The mask of axes [from, to). */
+static inline uint32_t axis_range(int from, int to) {
+    return from < to ? (1U << to) - (1U << from) : 0;
+}
+
+/* ---- lower.c ---- */
+
+/* Fails because the value is not known, or with null a run-time size. If that is for want of the
+ * contents of small inputs, the lowering starts again with them. */
+void fail_unknown(Lowering *l, const Value *value, const char *what);
+
+/* Operands for a subgraph's inputs, with the captures filled in. Null after a failure. */
+Operand *subgraph_inputs(Lowering *l, const Graph *graph);
+
+/* Lowers a subgraph in place. `inputs` and `outputs` match its own. */
+void inline_graph(Lowering *l, const Graph *graph, const Operand *inputs, Operand *outputs);
+
+/* Lowers a subgraph whose inputs are the node's captures as a graph of its own, which takes
+ * `captured`. One that does not fit these shapes has its `failure` set. */
+Graph *lower_branch(Lowering *l, const Graph *graph, Value *const *captured, int captured_count);
+
+/* Whether a branch makes its own copy of this outer value, so that it stays frozen there. */
+bool branch_copies(const Value *value);
+
+#endif

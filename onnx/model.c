@@ -1,0 +1,131 @@
+/* Loads a model: its files, its source graph and its ports. */
+#include "onnx/model.h"
+
+#include "onnx/loader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool read_port_shape(Loader *loader, const Onnx__TensorShapeProto *shape, Port *port) {
+    if (shape->n_dim > MAX_RANK)
+        return FAIL(loader->error, STATUS_UNSUPPORTED,
+                    "\"%s\" has rank %zu, and weft allows at most %d", port->name, shape->n_dim,
+                    MAX_RANK);
+    port->rank = (int)shape->n_dim;
+    for (int axis = 0; axis < port->rank; axis++) {
+        const Onnx__TensorShapeProto__Dimension *dim = shape->dim[axis];
+        if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE)
+            port->dim[axis] = max_int(dim->dim_value, -1);
+        if (dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM)
+            port->dim_name[axis] = keep_name(loader, NULL, or_empty(dim->dim_param));
+        if (!port->dim_name[axis])
+            return false;
+    }
+    return true;
+}
+
+static bool read_tensor_port(Loader *loader, const Onnx__TypeProto__Tensor *type, Port *port) {
+    if (onnx_type_is_supported(type->elem_type))
+        port->dtype = (DType)type->elem_type;
+    else if (type->elem_type != DTYPE_NONE)
+        port->unsupported = onnx_type_name(type->elem_type);
+    return !type->shape || read_port_shape(loader, type->shape, port);
+}
+
+static bool read_port(Loader *loader, const Onnx__ValueInfoProto *proto, Port *port) {
+    *port = (Port){.name = keep_name(loader, NULL, proto->name), .rank = -1};
+    if (!port->name)
+        return false;
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        port->dim[axis] = -1;
+        port->dim_name[axis] = "";
+    }
+    switch (proto->type ? proto->type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
+    case ONNX__TYPE_PROTO__VALUE__NOT_SET:
+        return true;
+    case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE:
+        return read_tensor_port(loader, proto->type->tensor_type, port);
+    case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
+        port->kind = KIND_SEQUENCE;
+        port->unsupported = "a sequence as an input or output";
+        return true;
+    case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
+        port->kind = KIND_OPTIONAL;
+        port->unsupported = "an optional as an input or output";
+        return true;
+    default:
+        port->unsupported = "a map, a sparse tensor or an opaque value as an input or output";
+        return true;
+    }
+}
+
+static bool read_ports(Loader *loader, const Onnx__GraphProto *proto, Model *model) {
+    const Graph *graph = model->graph;
+    Port *inputs = ARENA_NEW(&model->unit->arena, Port, graph->input_count);
+    Port *outputs = ARENA_NEW(&model->unit->arena, Port, graph->output_count);
+    if (!inputs || !outputs)
+        return FAIL_MEMORY(loader->error);
+    model->inputs = inputs;
+    model->outputs = outputs;
+    for (size_t i = 0; i < proto->n_input && model->input_count < graph->input_count; i++) {
+        Value *value = graph->inputs[model->input_count];
+        if (strcmp(proto->input[i]->name, value->name) != 0)
+            continue; /* it has an initializer */
+        if (!read_port(loader, proto->input[i], &inputs[model->input_count]))
+            return false;
+        value->type.kind = inputs[model->input_count++].kind;
+    }
+    for (; model->output_count < graph->output_count; model->output_count++)
+        if (!read_port(loader, proto->output[model->output_count], &outputs[model->output_count]))
+            return false;
+    return true;
+}
+
+static bool read_model(Loader *loader, Model *model) {
+    loader->model = unpack_message(model->files->main, &onnx__model_proto__descriptor,
+                                   "an ONNX model", &loader->scratch, loader->error);
+    if (!loader->model)
+        return false;
+    const Onnx__GraphProto *proto = loader->model->graph;
+    if (!proto)
+        return FAIL(loader->error, STATUS_BAD_MODEL,
+                    "expected an ONNX model, found no graph; the file is cut off or of another "
+                    "format");
+    if (proto->n_output == 0)
+        return FAIL(loader->error, STATUS_BAD_MODEL, "the graph has no outputs");
+    if (!index_functions(loader))
+        return false;
+    model->graph = load_graph(loader, proto, NULL, NULL);
+    return model->graph && read_ports(loader, proto, model);
+}
+
+static bool fill_model(Model *model, const char *path, Error *error) {
+    model->files = files_open(path, error);
+    model->unit = model->files ? unit_create(error) : NULL;
+    if (!model->unit)
+        return false;
+    model->path = model->files->path;
+    Loader loader = {.unit = model->unit, .files = model->files, .error = error};
+    bool loaded = read_model(&loader, model);
+    arena_release(&loader.scratch);
+    files_drop_pages(model->files);
+    return loaded;
+}
+
+Model *model_load(const char *path, Error *error) {
+    Model *model = calloc(1, sizeof *model);
+    if (model ? fill_model(model, path, error) : FAIL_MEMORY(error))
+        return model;
+    error_prefix(error, "%s", path);
+    model_free(model);
+    return NULL;
+}
+
+void model_free(Model *model) {
+    if (!model)
+        return;
+    if (model->unit)
+        unit_free(model->unit);
+    files_close(model->files);
+    free(model);
+}

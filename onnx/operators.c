@@ -1,0 +1,44 @@
+#include "onnx/operators.h"
+
+#include "onnx/model.h"
+
+#include <string.h>
+
+static const Operator *const families[] = {
+#define X(family) family##_operators,
+    OPERATOR_FAMILIES(X)
+#undef X
+};
+
+bool index_operators(NameTable *operators) {
+    for (int i = 0; i < COUNT_OF(families); i++)
+        for (const Operator *row = families[i]; row->name; row++)
+            if (!name_set(operators, row->name, row))
+                return false;
+    return true;
+}
+
+const Operator *find_operator(const NameTable *operators, const SourceNode *node) {
+    if (*node->domain || node->opset > NEWEST_OPSET)
+        return NULL;
+    const Operator *row = name_find(operators, node->op_type);
+    return row && node->opset >= row->since ? row : NULL;
+}
+
+/* The first name after `previous`, or null. */
+static const char *next_name(const char *previous) {
+    const char *next = NULL;
+    for (int i = 0; i < COUNT_OF(families); i++)
+        for (const Operator *row = families[i]; row->name; row++)
+            if (strcmp(row->name, previous) > 0 && (!next || strcmp(row->name, next) < 0))
+                next = row->name;
+    return next;
+}
+
+void list_onnx_operators(Text *text) {
+    const char *separator = "";
+    for (const char *name = next_name(""); name; name = next_name(name)) {
+        text_format(text, "%s%s", separator, name);
+        separator = ", ";
+    }
+}

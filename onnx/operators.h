@@ -1,0 +1,27 @@
+/* The ONNX operators that weft runs. Each file in ops/ holds one family and its table. */
+#ifndef WEFT_ONNX_OPERATORS_H
+#define WEFT_ONNX_OPERATORS_H
+
+#include "onnx/lowering.h"
+#include "onnx/name_table.h"
+
+enum { NEWEST_OPSET = 27 };
+
+#define OPERATOR_FAMILIES(X)                                                                  \
+    X(control)                                                                                \
+    X(convolution)                                                                            \
+    X(elementwise) X(generator) X(indexing) X(matmul) X(movement) X(normalization) X(pooling) \
+        X(quantization) X(reduction) X(reshaping) X(sampling) X(selection) X(sequence)
+
+/* Each ends in a null name. */
+#define X(family) extern const Operator family##_operators[];
+OPERATOR_FAMILIES(X)
+#undef X
+
+/* Fills a table with the rows by name. False if memory runs out. */
+bool index_operators(NameTable *operators);
+
+/* Null if weft lacks the node's operator in its domain and opset. */
+const Operator *find_operator(const NameTable *operators, const SourceNode *node);
+
+#endif

@@ -1,0 +1,308 @@
+/* Builds the source graph: resolves names, orders the nodes and inlines model-local functions. */
+#include "onnx/loader.h"
+#include "onnx/tensor_proto.h"
+
+enum { MAX_CALL_DEPTH = 32, MAX_INLINED_NODES = 1 << 19 };
+
+typedef enum { NODE_WAITING, NODE_VISITING, NODE_ADDED } Progress;
+
+/* A node that may not be in the graph yet. */
+typedef struct Pending {
+    const Onnx__NodeProto *proto;
+    NameList captures;
+    Progress progress;
+    int next_read;          /* the first whose producer has not been seen to */
+    struct Pending *reader; /* that waits for this one */
+} Pending;
+
+typedef struct {
+    Value *value;      /* null until the producer is added, and for an absent argument */
+    Pending *producer; /* null for inputs and initializers */
+} Definition;
+
+/* A graph, or the body of a function that is being inlined into one. */
+typedef struct {
+    Loader *loader;
+    Graph *graph;
+    const Call *call;
+    NameTable names; /* Definitions */
+} Scope;
+
+static Definition *find(const Scope *scope, const char *name) {
+    return (Definition *)name_find(&scope->names, name);
+}
+
+static bool define(Scope *scope, const char *name, Definition definition) {
+    Loader *loader = scope->loader;
+    if (find(scope, name))
+        return FAIL(loader->error, STATUS_BAD_MODEL, "the name \"%s\" is defined twice", name);
+    const Definition *copy = arena_copy(&loader->scratch, &definition, sizeof definition);
+    return (copy && name_set(&scope->names, name, copy)) || FAIL_MEMORY(loader->error);
+}
+
+static bool fail_in_node(const Scope *scope, const Onnx__NodeProto *proto) {
+    return FAIL_IN(scope->loader->error, "node \"%s\" (%s)", node_proto_name(proto),
+                   or_empty(proto->op_type));
+}
+
+/* ---- Nodes ---- */
+
+/* A node reads its inputs, then its captures. */
+static int read_count(const Pending *node) {
+    return (int)node->proto->n_input + node->captures.count;
+}
+
+static const char *read_name(const Pending *node, int index) {
+    int input_count = (int)node->proto->n_input;
+    return index < input_count ? node->proto->input[index]
+                               : node->captures.names[index - input_count];
+}
+
+static bool declare_nodes(Scope *scope, Onnx__NodeProto *const *protos, size_t count,
+                          Pending **nodes) {
+    *nodes = ARENA_NEW(&scope->loader->scratch, Pending, count);
+    if (!*nodes)
+        return FAIL_MEMORY(scope->loader->error);
+    for (size_t i = 0; i < count; i++) {
+        Pending *node = &(*nodes)[i];
+        node->proto = protos[i];
+        if (!find_captures(scope->loader, node->proto, &node->captures))
+            return false;
+        for (size_t j = 0; j < node->proto->n_output; j++) {
+            const char *name = node->proto->output[j];
+            if (*name && !define(scope, name, (Definition){.producer = node}))
+                return fail_in_node(scope, node->proto);
+        }
+    }
+    return true;
+}
+
+static bool bind_output(Scope *scope, const char *name, Value *value) {
+    if (!*name)
+        return true;
+    find(scope, name)->value = value;
+    value->name = keep_name(scope->loader, scope->call, name);
+    return value->name != NULL;
+}
+
+static bool add_operator(Scope *scope, const Pending *pending, Value *const *reads) {
+    const Onnx__NodeProto *proto = pending->proto;
+    Captures captures = {pending->captures, reads + proto->n_input};
+    Attrs attrs = {.source = load_source_node(scope->loader, proto, scope->call, &captures)};
+    if (!attrs.source)
+        return false;
+    Node *node = graph_append(scope->graph, OP_SOURCE, &attrs, reads, read_count(pending),
+                              (int)proto->n_output);
+    const void *origins =
+        arena_copy(&scope->loader->unit->arena, (const void *)&attrs.source, sizeof(SourceNode *));
+    if (!node || !origins)
+        return FAIL_MEMORY(scope->loader->error);
+    node->origins = (Origins){1, (const SourceNode *const *)origins};
+    for (size_t i = 0; i < proto->n_output; i++)
+        if (!bind_output(scope, proto->output[i], &node->outputs[i]))
+            return false;
+    return true;
+}
+
+static bool check_call(Loader *loader, const Call *call) {
+    const Onnx__FunctionProto *function = call->function;
+    for (const Call *outer = call->caller; outer; outer = outer->caller)
+        if (outer->function == function)
+            return FAIL(loader->error, STATUS_BAD_MODEL, "the function calls itself");
+    loader->inlined += function->n_node;
+    if (call->depth > MAX_CALL_DEPTH || loader->inlined > MAX_INLINED_NODES)
+        return FAIL(loader->error, STATUS_UNSUPPORTED,
+                    "functions nest deeper than %d calls or expand to more than %d nodes",
+                    MAX_CALL_DEPTH, MAX_INLINED_NODES);
+    if (call->node->n_input > function->n_input || call->node->n_output > function->n_output)
+        return FAIL(loader->error, STATUS_BAD_MODEL,
+                    "the function has %zu inputs and %zu outputs, but the call has %zu and %zu",
+                    function->n_input, function->n_output, call->node->n_input,
+                    call->node->n_output);
+    return true;
+}
+
+static bool bind_result(Scope *scope, const char *name, const Scope *body, const char *result) {
+    const Definition *definition = find(body, result);
+    if (!*name)
+        return true;
+    if (!definition || !definition->value)
+        return FAIL(scope->loader->error, STATUS_BAD_MODEL,
+                    "nothing defines the function's output \"%s\"", result);
+    if (definition->producer)
+        return bind_output(scope, name, definition->value);
+    find(scope, name)->value = definition->value; /* an argument keeps its name */
+    return true;
+}
+
+static bool add_nodes(Scope *scope, Pending *nodes, size_t count);
+
+static bool inline_call(Scope *scope, const Onnx__NodeProto *proto,
+                        const Onnx__FunctionProto *function, Value *const *arguments) {
+    Loader *loader = scope->loader;
+    Call call = {.node = proto,
+                 .function = function,
+                 .name = keep_name(loader, scope->call, node_proto_name(proto)),
+                 .caller = scope->call,
+                 .depth = scope->call ? scope->call->depth + 1 : 1};
+    if (!call.name || !check_call(loader, &call))
+        return false;
+
+    Scope body = {loader, scope->graph, &call, {.arena = &loader->scratch}};
+    for (size_t i = 0; i < function->n_input; i++) {
+        Definition argument = {.value = i < proto->n_input ? arguments[i] : NULL};
+        if (!define(&body, function->input[i], argument))
+            return false;
+    }
+    Pending *nodes;
+    if (!declare_nodes(&body, function->node, function->n_node, &nodes) ||
+        !add_nodes(&body, nodes, function->n_node))
+        return false;
+    for (size_t i = 0; i < proto->n_output; i++)
+        if (!bind_result(scope, proto->output[i], &body, function->output[i]))
+            return false;
+    return true;
+}
+
+static bool add_node(Scope *scope, const Pending *node) {
+    Value **reads = ARENA_NEW(&scope->loader->scratch, Value *, read_count(node));
+    if (!reads)
+        return FAIL_MEMORY(scope->loader->error);
+    for (int i = 0; i < read_count(node); i++)
+        if (*read_name(node, i))
+            reads[i] = find(scope, read_name(node, i))->value;
+    const Onnx__FunctionProto *function;
+    if (!find_function(scope->loader, node->proto, &function))
+        return false;
+    return function ? inline_call(scope, node->proto, function, reads)
+                    : add_operator(scope, node, reads);
+}
+
+/* The next node that must come before this one, or null once there is none. */
+static bool find_blocker(const Scope *scope, Pending *node, Pending **blocker) {
+    *blocker = NULL;
+    while (!*blocker && node->next_read < read_count(node)) {
+        const char *name = read_name(node, node->next_read++);
+        if (!*name)
+            continue;
+        const Definition *definition = find(scope, name);
+        if (!definition)
+            return FAIL(scope->loader->error, STATUS_BAD_MODEL,
+                        "it reads \"%s\", which no node, input or initializer defines", name);
+        Progress progress = definition->producer ? definition->producer->progress : NODE_ADDED;
+        if (progress == NODE_VISITING)
+            return FAIL(scope->loader->error, STATUS_BAD_MODEL,
+                        "the graph has a cycle through \"%s\"", name);
+        if (progress == NODE_WAITING)
+            *blocker = definition->producer;
+    }
+    return true;
+}
+
+/* Keeps the file's order where it is valid. Graph editors often leave it invalid, so a producer
+ * that stands too late is moved up, by a depth-first search that needs no stack. */
+static bool add_nodes(Scope *scope, Pending *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        Pending *node = &nodes[i];
+        while (node && node->progress != NODE_ADDED) {
+            node->progress = NODE_VISITING;
+            Pending *blocker;
+            if (!find_blocker(scope, node, &blocker) || (!blocker && !add_node(scope, node)))
+                return fail_in_node(scope, node->proto);
+            if (blocker)
+                blocker->reader = node;
+            else
+                node->progress = NODE_ADDED;
+            node = blocker ? blocker : node->reader;
+        }
+    }
+    return true;
+}
+
+/* ---- Graphs ---- */
+
+static Value *add_source(Scope *scope, Op op, const Attrs *attrs, const char *name) {
+    Node *node = graph_append(scope->graph, op, attrs, NULL, 0, 1);
+    if (!node) {
+        (void)FAIL_MEMORY(scope->loader->error);
+        return NULL;
+    }
+    node->outputs->name = name;
+    return node->outputs;
+}
+
+static bool add_initializer(Scope *scope, const Onnx__TensorProto *proto) {
+    Loader *loader = scope->loader;
+    if (!*or_empty(proto->name))
+        return FAIL(loader->error, STATUS_BAD_MODEL, "an initializer has no name");
+    const char *name = keep_name(loader, scope->call, proto->name);
+    const Parameter *parameter =
+        name ? read_parameter(proto, name, loader->files, &loader->unit->arena, loader->error)
+             : NULL;
+    Value *value =
+        parameter ? add_source(scope, OP_PARAMETER, &(Attrs){.parameter = parameter}, name) : NULL;
+    if (!value)
+        return false;
+    value->type = (Type){.dtype = parameter->tensor.dtype, .shape = parameter->tensor.shape};
+    return define(scope, proto->name, (Definition){.value = value});
+}
+
+static Value *add_input(Scope *scope, const char *name) {
+    const char *kept = keep_name(scope->loader, scope->call, name);
+    return kept ? add_source(scope, OP_INPUT, &(Attrs){0}, kept) : NULL;
+}
+
+static bool add_declared_input(Scope *scope, const char *name) {
+    if (!*name)
+        return FAIL(scope->loader->error, STATUS_BAD_MODEL, "an input has no name");
+    const Definition *earlier = find(scope, name);
+    if (earlier && earlier->value->node->op == OP_PARAMETER)
+        return true;
+    Value *value = add_input(scope, name);
+    return value && define(scope, name, (Definition){.value = value});
+}
+
+static bool add_captures(Scope *scope, const Captures *captures) {
+    for (int i = 0; captures && i < captures->names.count; i++) {
+        const char *name = captures->names.names[i];
+        Value *value = add_input(scope, name);
+        if (!value)
+            return false;
+        /* What only a sibling subgraph captures may be a local name here. */
+        if (!find(scope, name) &&
+            !define(scope, name, (Definition){.value = captures->values[i] ? value : NULL}))
+            return false;
+    }
+    return true;
+}
+
+static bool add_output(Scope *scope, const char *name) {
+    const Definition *definition = find(scope, name);
+    if (!definition || !definition->value)
+        return FAIL(scope->loader->error, STATUS_BAD_MODEL,
+                    "no node, input or initializer defines the output \"%s\"", name);
+    return graph_add_output(scope->graph, definition->value) || FAIL_MEMORY(scope->loader->error);
+}
+
+static bool fill_graph(Scope *scope, const Onnx__GraphProto *proto, const Captures *captures) {
+    if (proto->n_sparse_initializer > 0)
+        return FAIL(scope->loader->error, STATUS_UNSUPPORTED,
+                    "weft does not support sparse initializers");
+    bool ok = true;
+    for (size_t i = 0; i < proto->n_initializer; i++)
+        ok = ok && add_initializer(scope, proto->initializer[i]);
+    for (size_t i = 0; i < proto->n_input; i++)
+        ok = ok && add_declared_input(scope, or_empty(proto->input[i]->name));
+    Pending *nodes;
+    ok = ok && declare_nodes(scope, proto->node, proto->n_node, &nodes) &&
+         add_captures(scope, captures) && add_nodes(scope, nodes, proto->n_node);
+    for (size_t i = 0; i < proto->n_output; i++)
+        ok = ok && add_output(scope, or_empty(proto->output[i]->name));
+    return ok;
+}
+
+Graph *load_graph(Loader *loader, const Onnx__GraphProto *proto, const Call *call,
+                  const Captures *captures) {
+    Scope scope = {loader, graph_create(loader->unit, loader->error), call, {&loader->scratch}};
+    return scope.graph && fill_graph(&scope, proto, captures) ? scope.graph : NULL;
+}
