@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds weft with warnings as errors, and runs all of its tests.
+set -euo pipefail
+
+usage() {
+    echo "Usage: tools/test.sh [--sanitize address,undefined | --sanitize thread]"
+}
+
+case $#:${1-} in
+0:) sanitizers= ;;
+1:--sanitize=?*) sanitizers=${1#*=} ;;
+2:--sanitize) sanitizers=$2 ;;
+1:-h | 1:--help) usage && exit 0 ;;
+*) usage >&2 && exit 2 ;;
+esac
+
+# shellcheck source=tools/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+need_packages "${build_packages[@]}" libcmocka-dev python3-venv
+need_python_packages tests/requirements.txt
+
+folder=build${sanitizers:+-${sanitizers//,/-}}
+site_packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+build "$folder" all -DWEFT_TESTS=ON -DWEFT_WERROR=ON -DWEFT_SANITIZE="$sanitizers" \
+    -DWEFT_ONNX_TEST_DATA="$site_packages/onnx/backend/test/data/node"
+
+# The sanitizers of GCC 12 and older cannot start under the address randomization of recent kernels.
+launcher=()
+if [[ $sanitizers ]] && setarch -R true 2>/dev/null; then
+    launcher=(setarch -R)
+fi
+
+failed=()
+say "Running the unit tests and ONNX's node tests"
+"${launcher[@]}" ctest --test-dir "$folder" --parallel "$jobs" --timeout 900 --no-tests=error \
+    --output-on-failure || failed+=(CTest)
+say "Running the end-to-end tests"
+WEFT=$PWD/$folder/weft "${launcher[@]}" .venv/bin/pytest --quiet -ra tests || failed+=(pytest)
+
+((${#failed[@]} == 0)) || die "tests failed in: ${failed[*]}"
+say "All tests passed"
