@@ -52,12 +52,12 @@ SIMD_INLINE void start_sums(TileShape shape, const Product *product, const Row *
     }
 }
 
-SIMD_INLINE void prefetch_residual(TileShape shape, const Result *result, const Row *rows) {
+SIMD_INLINE void prefetch_rows(TileShape shape, const float *data, int64_t pitch, const Row *rows) {
     EACH_ROW (r) {
-        const float *residual = result->residual + rows[r].result * result->residual_pitch;
+        const float *row = data + rows[r].result * pitch;
         UNROLLED
         for (int i = 0; i < shape.vectors * VEC_LANES; i += LINE_FLOATS)
-            __builtin_prefetch(residual + i);
+            __builtin_prefetch(row + i);
     }
 }
 
@@ -204,6 +204,12 @@ SIMD_INLINE void activate_stored(Fn fn, const Product *product, const Row *rows,
     for (int r = 0; r < count; r++) {
         float *y = result.y + rows[r].result * result.y_pitch;
         int64_t residual = rows[r].result * result.residual_pitch;
+        if (columns == PANEL_COLUMNS && !adds) {
+            UNROLLED
+            for (int i = 0; i < PANEL_COLUMNS; i += VEC_LANES)
+                vec_store(y + i, vec_activate(fn, vec_load(y + i), a, b));
+            continue;
+        }
         for (int i = 0; i < columns; i += VEC_LANES) {
             Vec value = vec_activate(fn, vec_load_upto(y + i, columns - i), a, b);
             if (adds)
@@ -244,7 +250,9 @@ SIMD_INLINE void multiply_tile(TileShape shape, Product *product, const Row *row
     const float *a[MAX_TILE_ROWS];
     start_sums(shape, product, rows, sums);
     if (product->finishes && product->result.residual)
-        prefetch_residual(shape, &product->result, rows);
+        prefetch_rows(shape, product->result.residual, product->result.residual_pitch, rows);
+    if (!product->resumes && product->lane_groups.columns == 0)
+        prefetch_rows(shape, product->result.y, product->result.y_pitch, rows);
     EACH_ROW (r)
         a[r] = product->a + rows[r].offset;
 
