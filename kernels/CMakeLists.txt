@@ -1,6 +1,13 @@
 weft_part(kernels cpu/*.c portable/*.c)
 target_link_libraries(weft_kernels PUBLIC weft_graph Threads::Threads)
 
+# The portable kernels leave their inner loops to the vectorizer, which does little below -O3.
+file(GLOB portable_sources CONFIGURE_DEPENDS portable/*.c)
+if(NOT WEFT_SANITIZE)
+  set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS
+                              $<$<CONFIG:Release,RelWithDebInfo>:-O3>)
+endif()
+
 # The files of cpu/simd/ are compiled once for each instruction set. Nothing else gets these flags,
 # so the binary runs on any processor of its architecture.
 file(GLOB simd_sources CONFIGURE_DEPENDS cpu/simd/*.c)

@@ -1,8 +1,8 @@
-/* The portable kernel of each operator. */
-#include "kernels/cpu/kernel.h"
-
-static const CpuKernelType *const kernels[OP_END] = {0};
+#include "kernels/portable/kernels.h"
 
 const CpuKernelType *portable_kernel(Op op) {
+#define X(identifier, name) [OP_##identifier] = &portable_##name,
+    static const CpuKernelType *const kernels[OP_END] = {PORTABLE_KERNELS(X)};
+#undef X
     return op < OP_END ? kernels[op] : NULL;
 }
