@@ -67,13 +67,14 @@ static bool plan_axes(ConvPlan *plan, const Call *call, Arena *arena) {
     return true;
 }
 
-/* Boxes of at most `pixels`: whole along the inner axes, and cut along the outer ones. */
+/* Boxes of at most `pixels`: whole along the inner axes, and cut along the outer ones,
+ * if it costs little into a number that the threads share evenly. */
 static void cut_boxes(ConvPlan *plan, int64_t pixels, int threads) {
     plan->boxes = 1;
     for (int axis = 0; axis < CONV_AXES; axis++) {
         ConvAxis *cut = &plan->axes[axis];
         cut->cuts = divide_up(cut->taps.length, max_int(pixels / cut->output_stride, 1));
-        if (cut->cuts > 1 && plan->boxes == 1)
+        if (cut->cuts > threads && plan->boxes == 1)
             cut->cuts = min_int(round_up(cut->cuts, threads), cut->taps.length);
         plan->boxes *= cut->cuts;
     }
