@@ -47,7 +47,7 @@ def traced_work(trace: Path) -> Counter[str]:
     work: Counter[str] = Counter()
     for event in json.loads(trace.read_text())["traceEvents"]:
         details = event.get("args", {})
-        if CONTRACTIONS.intersection(details.get("ops", ())):
+        if event.get("cat") == "compute" and CONTRACTIONS.intersection(details["ops"]):
             work[details["device"]] += math.prod(details["shape"])
     return work
 
