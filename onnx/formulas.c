@@ -162,15 +162,6 @@ bool broadcasts_to(const Value *x, const Value *y) {
     return rank_of(x) <= rank_of(y);
 }
 
-Value *b_reverse_sequences(Builder *b, Value *x, Value *lengths, int batch_axis, int time_axis) {
-    lengths = b_along(b, lengths, batch_axis, rank_of(x));
-    Value *times = b_positions(b, dim_of(x, time_axis), time_axis, rank_of(x));
-    Value *mirrored = b_subtract(b, b_with(b, FN_SUB, lengths, 1), times);
-    Value *sources = b_where(b, b_binary(b, FN_LESS, times, lengths), mirrored, times);
-    sources = b_broadcast(b, sources, shape_of(x));
-    return b_op(b, OP_GATHER_ELEMENTS, &(Attrs){.axis = time_axis}, VALUES(x, sources));
-}
-
 void split_into(Lowering *l, Value *x, int axis, const Dim *lengths, int count, Value **parts) {
     Dim total = 0;
     for (int i = 0; i < count; i++)

@@ -65,9 +65,6 @@ Value *b_thresholded_relu(Builder *b, Value *x, double threshold);
 /* Whether x broadcasts to y without making it larger, as far as constant dimensions tell. */
 bool broadcasts_to(const Value *x, const Value *y);
 
-/* ONNX's ReverseSequence, with int64 lengths. */
-Value *b_reverse_sequences(Builder *b, Value *x, Value *lengths, int batch_axis, int time_axis);
-
 /* Of a split, a sequence or an unrolled recurrence: each part becomes nodes of its own. */
 enum { MAX_PARTS = 1 << 16 };
 

@@ -26,7 +26,7 @@ typedef struct Frame {
 static void *scratch_array(const Frame *frame, size_t count, size_t size) {
     void *array = arena_array(&frame->job->scratch, count, size);
     if (!array)
-        b_fail(frame->b, STATUS_NO_MEMORY, "out of memory");
+        b_fail_memory(frame->b);
     return array;
 }
 
@@ -164,13 +164,13 @@ static Graph *failed_branch(Lowering *l, const Error *error) {
         b_fail(l->b, error->status, "%s", error->message);
         return NULL;
     }
-    Unit *unit = l->b->graph->unit;
+    Unit *unit = l->b->unit;
     Graph *graph = graph_create(unit, l->b->error);
     if (graph)
         graph->failure = arena_string(&unit->arena, error->message);
     if (graph && graph->failure)
         return graph;
-    b_fail(l->b, STATUS_NO_MEMORY, "out of memory");
+    b_fail_memory(l->b);
     return NULL;
 }
 
@@ -180,7 +180,7 @@ Graph *lower_branch(Lowering *l, const Graph *graph, Value *const *captured, int
     Error error;
     error_clear(&error);
     Builder b;
-    builder_start(&b, l->b->graph->unit, &error);
+    builder_start(&b, l->b->unit, &error);
     b.share = true;
     Frame branch = {l->frame->job, &b, l->frame, captured};
     for (int i = 0; i < captured_count; i++)

@@ -7,11 +7,27 @@
 
 enum { NEWEST_OPSET = 27 };
 
-#define OPERATOR_FAMILIES(X)                                                                  \
-    X(control)                                                                                \
-    X(convolution)                                                                            \
-    X(elementwise) X(generator) X(indexing) X(matmul) X(movement) X(normalization) X(pooling) \
-        X(quantization) X(reduction) X(reshaping) X(sampling) X(selection) X(sequence)
+#define OPERATOR_FAMILIES(X) \
+    X(attention)             \
+    X(control)               \
+    X(convolution)           \
+    X(einsum)                \
+    X(elementwise)           \
+    X(generator)             \
+    X(indexing)              \
+    X(loss)                  \
+    X(matmul)                \
+    X(movement)              \
+    X(normalization)         \
+    X(pooling)               \
+    X(quantization)          \
+    X(recurrent)             \
+    X(reduction)             \
+    X(reshaping)             \
+    X(sampling)              \
+    X(selection)             \
+    X(sequence)              \
+    X(signal)
 
 /* Each ends in a null name. */
 #define X(family) extern const Operator family##_operators[];

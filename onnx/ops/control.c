@@ -62,7 +62,7 @@ static void add_input(Lowering *l, Inputs *inputs, Value *value) {
                    sizeof *inputs->values))
         inputs->values[inputs->count++] = value;
     else
-        b_fail(l->b, STATUS_NO_MEMORY, "out of memory");
+        b_fail_memory(l->b);
 }
 
 static void add_capture(Lowering *l, Inputs *inputs, Value *value) {
@@ -104,10 +104,11 @@ static Value *lower_if(Lowering *l) {
     Value *condition = scalar_input(l, 0);
     REQUIRE(l, dtype_of(condition) == DTYPE_BOOL, "expected a bool as the condition, found %s",
             dtype_name(dtype_of(condition)));
-    Dim holds = dim_input(l, 0);
+    Dim holds = 0;
+    bool traced = b_traces(l->b, condition, &holds, 1);
     if (l->b->failed || !graphs[0] || !graphs[1])
         return NULL;
-    if (dim_is_static(holds))
+    if (traced && dim_is_static(holds))
         inline_branch(l, graphs[holds ? 0 : 1]);
     else
         branch_at_run_time(l, condition, graphs);

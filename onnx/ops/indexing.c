@@ -85,7 +85,13 @@ static Value *lower_reverse_sequence(Lowering *l) {
     int batch_axis = b_axis(l->b, int_attribute(l, "batch_axis", 1), rank_of(x));
     int time_axis = b_axis(l->b, int_attribute(l, "time_axis", 0), rank_of(x));
     REQUIRE(l, batch_axis != time_axis, "batch_axis and time_axis are both %d", time_axis);
-    return b_reverse_sequences(l->b, x, index_input(l, 1), batch_axis, time_axis);
+    Builder *b = l->b;
+    Value *lengths = b_along(b, index_input(l, 1), batch_axis, rank_of(x));
+    Value *times = b_positions(b, dim_of(x, time_axis), time_axis, rank_of(x));
+    Value *mirrored = b_subtract(b, b_with(b, FN_SUB, lengths, 1), times);
+    Value *sources = b_where(b, b_binary(b, FN_LESS, times, lengths), mirrored, times);
+    sources = b_broadcast(b, sources, shape_of(x));
+    return b_op(b, OP_GATHER_ELEMENTS, &(Attrs){.axis = time_axis}, VALUES(x, sources));
 }
 
 const Operator indexing_operators[] = {

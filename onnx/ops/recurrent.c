@@ -1,0 +1,347 @@
+/* RNN, GRU and LSTM, unrolled over a number of steps that is known while lowering. */
+#include "onnx/formulas.h"
+#include "onnx/operators.h"
+
+#include <strings.h>
+
+enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
+
+/* ---- Activations ---- */
+
+typedef enum {
+    ACTIVATION_RELU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_SOFTPLUS,
+    ACTIVATION_SOFTSIGN,
+    ACTIVATION_LEAKY_RELU,
+    ACTIVATION_THRESHOLDED_RELU,
+    ACTIVATION_ELU,
+    ACTIVATION_AFFINE,
+    ACTIVATION_SCALED_TANH,
+    ACTIVATION_HARD_SIGMOID,
+} ActivationKind;
+
+typedef struct {
+    const char *name;
+    ActivationKind kind;
+    int argument_count;
+    float alpha, beta;
+} Activation;
+
+static const Activation activations[] = {
+    {"Relu", ACTIVATION_RELU},
+    {"Tanh", ACTIVATION_TANH},
+    {"Sigmoid", ACTIVATION_SIGMOID},
+    {"Softplus", ACTIVATION_SOFTPLUS},
+    {"Softsign", ACTIVATION_SOFTSIGN},
+    {"LeakyRelu", ACTIVATION_LEAKY_RELU, 1, 0.01F},
+    {"ThresholdedRelu", ACTIVATION_THRESHOLDED_RELU, 1, 1},
+    {"Elu", ACTIVATION_ELU, 1, 1},
+    {"Affine", ACTIVATION_AFFINE, 2, 1, 0},
+    {"ScaledTanh", ACTIVATION_SCALED_TANH, 2, 1, 1},
+    {"HardSigmoid", ACTIVATION_HARD_SIGMOID, 2, 0.2F, 0.5F},
+};
+
+static Value *activate(Builder *b, const Activation *activation, Value *x) {
+    switch (activation->kind) {
+    case ACTIVATION_RELU:
+        return b_unary(b, FN_RELU, x);
+    case ACTIVATION_TANH:
+        return b_unary(b, FN_TANH, x);
+    case ACTIVATION_SIGMOID:
+        return b_unary(b, FN_SIGMOID, x);
+    case ACTIVATION_SOFTPLUS:
+        return b_unary(b, FN_SOFTPLUS, x);
+    case ACTIVATION_SOFTSIGN:
+        return b_softsign(b, x);
+    case ACTIVATION_LEAKY_RELU:
+        return b_with(b, FN_LEAKY_RELU, x, activation->alpha);
+    case ACTIVATION_THRESHOLDED_RELU:
+        return b_thresholded_relu(b, x, activation->alpha);
+    case ACTIVATION_ELU:
+        return b_elu(b, x, activation->alpha);
+    case ACTIVATION_AFFINE:
+        return b_with(b, FN_ADD, b_with(b, FN_MUL, x, activation->alpha), activation->beta);
+    case ACTIVATION_SCALED_TANH:
+        x = b_unary(b, FN_TANH, b_with(b, FN_MUL, x, activation->beta));
+        return b_with(b, FN_MUL, x, activation->alpha);
+    case ACTIVATION_HARD_SIGMOID: {
+        Value *alpha = b_like(b, x, activation->alpha);
+        return b_ternary(b, FN_HARD_SIGMOID, x, alpha, b_like(b, x, activation->beta));
+    }
+    }
+    return x;
+}
+
+static Activation find_activation(Lowering *l, const char *name) {
+    for (int i = 0; i < COUNT_OF(activations); i++)
+        if (strcasecmp(activations[i].name, name) == 0)
+            return activations[i];
+    b_fail(l->b, STATUS_BAD_MODEL, "there is no activation \"%s\"", name);
+    return activations[0];
+}
+
+/* The activations that take an alpha or a beta use up those lists in order. */
+static void take_argument(Lowering *l, const char *name, int *used, float *argument) {
+    const Attribute *list = find_attribute(l, name, ATTRIBUTE_FLOATS);
+    if (list && *used < list->count)
+        *argument = list->floats[(*used)++];
+}
+
+/* ---- Cells ---- */
+
+enum { MAX_ACTIVATIONS = 3, MAX_DIRECTIONS = 2 };
+
+/* One direction of a layer. */
+typedef struct {
+    Lowering *l;
+    Dim width;
+    Activation activation[MAX_ACTIVATIONS];
+    Value *weights;          /* [gates * width, width] */
+    Value *bias, *peepholes; /* of the state; may be null */
+} Layer;
+
+typedef struct {
+    Value *hidden, *cell;
+} State;
+
+typedef struct {
+    int gates, activation_count;
+    const char *default_activations[MAX_ACTIVATIONS];
+    /* `drive` is what the step's input gives to all the gates. */
+    State (*step)(const Layer *layer, Value *drive, State state);
+} Cell;
+
+static Value *project(Builder *b, Value *x, Value *weights, Value *bias) {
+    Value *y = b_op(b, OP_MATMUL, &(Attrs){.matmul.transpose_b = true}, VALUES(x, weights));
+    return bias ? b_add(b, y, bias) : y;
+}
+
+static Value *gates_of(const Layer *layer, Value *x, int axis, int first, int count) {
+    Sizes *sizes = layer->l->sizes;
+    return b_slice_axis(layer->l->b, x, axis, dim_multiply(sizes, first, layer->width),
+                        dim_multiply(sizes, count, layer->width));
+}
+
+static Value *gate_of(const Layer *layer, Value *x, int gate) {
+    return gates_of(layer, x, -1, gate, 1);
+}
+
+/* What the state gives to some of the gates. */
+static Value *recur(const Layer *layer, Value *hidden, int first, int count) {
+    Value *weights = gates_of(layer, layer->weights, 0, first, count);
+    Value *bias = layer->bias ? gates_of(layer, layer->bias, 0, first, count) : NULL;
+    return project(layer->l->b, hidden, weights, bias);
+}
+
+static Value *fire(const Layer *layer, int activation, Value *x) {
+    Builder *b = layer->l->b;
+    if (has_attribute(layer->l, "clip")) {
+        float limit = float_attribute(layer->l, "clip", 0);
+        Value *low = b_like(b, x, -limit);
+        x = b_ternary(b, FN_CLIP, x, low, b_like(b, x, limit));
+    }
+    return activate(b, &layer->activation[activation], x);
+}
+
+static Value *complement(Builder *b, Value *gate) {
+    return b_subtract(b, b_like(b, gate, 1), gate);
+}
+
+static State rnn_step(const Layer *layer, Value *drive, State state) {
+    return (State){fire(layer, 0, b_add(layer->l->b, drive, recur(layer, state.hidden, 0, 1)))};
+}
+
+static State gru_step(const Layer *layer, Value *drive, State state) {
+    enum { UPDATE, RESET, CANDIDATE };
+    Builder *b = layer->l->b;
+    Value *gates = recur(layer, state.hidden, UPDATE, 2);
+    gates = fire(layer, 0, b_add(b, gates, gates_of(layer, drive, -1, UPDATE, 2)));
+    Value *update = gate_of(layer, gates, UPDATE);
+    Value *reset = gate_of(layer, gates, RESET);
+    Value *memory = int_attribute(layer->l, "linear_before_reset", 0)
+                        ? b_multiply(b, reset, recur(layer, state.hidden, CANDIDATE, 1))
+                        : recur(layer, b_multiply(b, reset, state.hidden), CANDIDATE, 1);
+    Value *candidate = fire(layer, 1, b_add(b, gate_of(layer, drive, CANDIDATE), memory));
+    Value *fresh = b_multiply(b, complement(b, update), candidate);
+    return (State){b_add(b, fresh, b_multiply(b, update, state.hidden))};
+}
+
+static Value *lstm_gate(const Layer *layer, Value *sums, int gate, Value *cell) {
+    Builder *b = layer->l->b;
+    Value *sum = gate_of(layer, sums, gate);
+    if (layer->peepholes)
+        sum = b_add(b, sum, b_multiply(b, gate_of(layer, layer->peepholes, gate), cell));
+    return fire(layer, 0, sum);
+}
+
+static State lstm_step(const Layer *layer, Value *drive, State state) {
+    enum { ADMIT, EMIT, KEEP, CANDIDATE };
+    Builder *b = layer->l->b;
+    Value *sums = b_add(b, drive, recur(layer, state.hidden, 0, 4));
+    Value *admit = lstm_gate(layer, sums, ADMIT, state.cell);
+    Value *keep = int_attribute(layer->l, "input_forget", 0)
+                      ? complement(b, admit)
+                      : lstm_gate(layer, sums, KEEP, state.cell);
+    Value *fresh = b_multiply(b, admit, fire(layer, 1, gate_of(layer, sums, CANDIDATE)));
+    Value *cell = b_add(b, b_multiply(b, keep, state.cell), fresh);
+    Value *emit = lstm_gate(layer, sums, EMIT, cell);
+    return (State){b_multiply(b, emit, activate(b, &layer->activation[2], cell)), cell};
+}
+
+enum { CELL_RNN, CELL_GRU, CELL_LSTM };
+
+static const Cell cells[] = {
+    [CELL_RNN] = {1, 1, {"Tanh"}, rnn_step},
+    [CELL_GRU] = {3, 2, {"Sigmoid", "Tanh"}, gru_step},
+    [CELL_LSTM] = {4, 3, {"Sigmoid", "Tanh", "Tanh"}, lstm_step},
+};
+
+/* ---- Layers ---- */
+
+static void read_activations(Lowering *l, Layer *layers, int directions) {
+    const Cell *cell = &cells[l->variant];
+    int count = directions * cell->activation_count, alphas = 0, betas = 0;
+    const Attribute *names = find_attribute(l, "activations", ATTRIBUTE_STRINGS);
+    if (names && !REQUIRE(l, names->count >= count, "expected %d activations, found %d", count,
+                          names->count))
+        return;
+    for (int i = 0; i < count; i++) {
+        int slot = i % cell->activation_count;
+        Activation *activation = &layers[i / cell->activation_count].activation[slot];
+        *activation =
+            find_activation(l, names ? names->strings[i] : cell->default_activations[slot]);
+        if (activation->argument_count > 0)
+            take_argument(l, "activation_alpha", &alphas, &activation->alpha);
+        if (activation->argument_count > 1)
+            take_argument(l, "activation_beta", &betas, &activation->beta);
+    }
+}
+
+/* Under layout 1 the batch comes before time and before the directions. */
+static int time_axis(Lowering *l) {
+    return int_attribute(l, "layout", 0) != 0;
+}
+
+static void check_shape(Lowering *l, int index, const char *what, Shape shape) {
+    if (!has_input(l, index))
+        return;
+    const Value *value = input(l, index);
+    bool fits = rank_of(value) == shape.rank;
+    for (int axis = 0; axis < shape.rank; axis++)
+        fits = fits && dim_may_equal(dim_of(value, axis), shape.dim[axis]);
+    REQUIRE_SHAPE(l, fits, "expected %s to be %s, found %s", what, shape_text(&shape).text,
+                  SHAPE_OF(value));
+}
+
+static void check_shapes(Lowering *l, const Value *x, int directions, Dim width) {
+    Dim batch = dim_of(x, 1 - time_axis(l));
+    Dim gates = dim_multiply(l->sizes, cells[l->variant].gates, width);
+    Shape state = time_axis(l) ? SHAPE(batch, directions, width) : SHAPE(directions, batch, width);
+    check_shape(l, INPUT_WEIGHTS, "W", SHAPE(directions, gates, dim_of(x, 2)));
+    check_shape(l, STATE_WEIGHTS, "R", SHAPE(directions, gates, width));
+    check_shape(l, BIASES, "B", SHAPE(directions, dim_multiply(l->sizes, 2, gates)));
+    check_shape(l, LENGTHS, "sequence_lens", SHAPE(batch));
+    check_shape(l, FIRST_HIDDEN, "initial_h", state);
+    check_shape(l, FIRST_CELL, "initial_c", state);
+    check_shape(l, PEEPHOLES, "P", SHAPE(directions, dim_multiply(l->sizes, 3, width)));
+}
+
+static Value *first_state(const Layer *layer, int index, int direction) {
+    Lowering *l = layer->l;
+    if (has_input(l, index))
+        return b_entry(l->b, input(l, index), time_axis(l), direction);
+    const Value *x = input(l, DATA);
+    return b_filled(l->b, dtype_of(x), SHAPE(dim_of(x, 1 - time_axis(l)), layer->width), 0);
+}
+
+/* Takes the direction's weights, and gives the drive of all the steps at once. */
+static Value *start_layer(Layer *layer, int direction) {
+    Lowering *l = layer->l;
+    Builder *b = l->b;
+    int gates = cells[l->variant].gates;
+    Value *input_bias = NULL;
+    if (has_input(l, BIASES)) {
+        Value *biases = b_entry(b, input(l, BIASES), 0, direction);
+        input_bias = gates_of(layer, biases, 0, 0, gates);
+        layer->bias = gates_of(layer, biases, 0, gates, gates);
+    }
+    if (has_input(l, PEEPHOLES))
+        layer->peepholes = b_entry(b, input(l, PEEPHOLES), 0, direction);
+    layer->weights = b_entry(b, input(l, STATE_WEIGHTS), 0, direction);
+    Value *weights = b_entry(b, input(l, INPUT_WEIGHTS), 0, direction);
+    return project(b, input(l, DATA), weights, input_bias);
+}
+
+/* Past the end of its sequence a sample keeps its state and gives zeros. Gives the step's output.
+ */
+static Value *advance(const Layer *layer, Value *drive, int64_t time, State *state) {
+    Lowering *l = layer->l;
+    Builder *b = l->b;
+    State next = cells[l->variant].step(layer, b_entry(b, drive, time_axis(l), time), *state);
+    if (!has_input(l, LENGTHS)) {
+        *state = next;
+        return next.hidden;
+    }
+    Value *ended = b_with(b, FN_LESS_EQUAL, b_along(b, input(l, LENGTHS), 0, 2), (double)time);
+    state->hidden = b_where(b, ended, state->hidden, next.hidden);
+    if (next.cell)
+        state->cell = b_where(b, ended, state->cell, next.cell);
+    return b_where(b, ended, b_like(b, drive, 0), next.hidden);
+}
+
+enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, OUTPUTS };
+
+/* Gives one direction's part of each output. */
+static void unroll(Layer *layer, int direction, bool backward,
+                   Value *parts[OUTPUTS][MAX_DIRECTIONS]) {
+    Lowering *l = layer->l;
+    Builder *b = l->b;
+    int axis = time_axis(l);
+    Value *drive = start_layer(layer, direction);
+    int steps = (int)dim_of(input(l, DATA), axis);
+    State state = {first_state(layer, FIRST_HIDDEN, direction)};
+    state.cell = l->variant == CELL_LSTM ? first_state(layer, FIRST_CELL, direction) : NULL;
+    Value **outputs = b_allocate(b, (size_t)steps, sizeof *outputs);
+    for (int i = 0; outputs && i < steps && !b->failed; i++) {
+        int time = backward ? steps - 1 - i : i;
+        outputs[time] = b_insert_axis(b, advance(layer, drive, time, &state), axis);
+    }
+    if (b->failed)
+        return;
+    parts[ALL_HIDDEN][direction] = b_insert_axis(b, b_concat(b, outputs, steps, axis), axis + 1);
+    parts[LAST_HIDDEN][direction] = b_insert_axis(b, state.hidden, axis);
+    parts[LAST_CELL][direction] = state.cell ? b_insert_axis(b, state.cell, axis) : NULL;
+}
+
+static Value *lower_recurrent(Lowering *l) {
+    enum { FORWARD, REVERSE, BOTH };
+    static const Choice ways[] = {
+        {"forward", FORWARD}, {"reverse", REVERSE}, {"bidirectional", BOTH}, {0}};
+    int way = choice_attribute(l, "direction", ways), directions = way == BOTH ? 2 : 1;
+    Value *x = input(l, DATA);
+    Dim steps = dim_of(x, time_axis(l));
+    Dim width = int_attribute(l, "hidden_size", dim_of(input(l, STATE_WEIGHTS), 2));
+    require_rank(l, x, 3, 3, "an input");
+    require_static(l, steps, "the number of steps");
+    REQUIRE_SUPPORT(l, steps > 0 && steps <= MAX_PARTS, "weft allows 1 to %d steps, found %" PRId64,
+                    MAX_PARTS, steps);
+    check_shapes(l, x, directions, width);
+
+    Layer layers[MAX_DIRECTIONS] = {{l, width}, {l, width}};
+    Value *parts[OUTPUTS][MAX_DIRECTIONS] = {0};
+    read_activations(l, layers, directions);
+    for (int i = 0; i < directions && !l->b->failed; i++)
+        unroll(&layers[i], i, way == REVERSE || i == 1, parts);
+    for (int i = 0; i < OUTPUTS && parts[i][0] && !l->b->failed; i++)
+        set_output(l, i, b_concat(l->b, parts[i], directions, time_axis(l) + (i == ALL_HIDDEN)));
+    return NULL;
+}
+
+const Operator recurrent_operators[] = {
+    {"GRU", 3, 6, lower_recurrent, CELL_GRU},
+    {"LSTM", 1, 8, lower_recurrent, CELL_LSTM},
+    {"RNN", 1, 6, lower_recurrent, CELL_RNN},
+    {0},
+};
