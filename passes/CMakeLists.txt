@@ -1,0 +1,2 @@
+weft_part(passes *.c)
+target_link_libraries(weft_passes PUBLIC weft_graph)

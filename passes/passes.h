@@ -1,0 +1,56 @@
+/* The passes. Each builds a new core graph in the same unit, subgraphs included, without dead
+ * nodes, and leaves the old one as it is. They return null on failure.
+ *
+ * What comes after placement sees shards, whose sizes depend on the number of devices, so it must
+ * never change a result's bits. */
+#ifndef WEFT_PASSES_PASSES_H
+#define WEFT_PASSES_PASSES_H
+
+#include "graph/target.h"
+
+enum { NO_AXIS = -1 };
+
+/* What is known of an input's axes besides their lengths. */
+typedef struct {
+    int batch_axis;             /* as the user gave it, or NO_AXIS */
+    bool open[MAX_RANK];        /* the model leaves the length open */
+    const char *name[MAX_RANK]; /* of an open axis; null or "" if it has none */
+} InputAxes;
+
+typedef struct {
+    int device_count;
+    const Target *const *targets; /* by device */
+    const InputAxes *inputs;      /* by input of the graph; may be null */
+} PassOptions;
+
+typedef Graph *Pass(const Graph *graph, const PassOptions *options, Error *error);
+
+/* Folds small constants, shares common subexpressions and applies identities. */
+Pass simplify;
+
+/* Finds activations, normalization and attention that the exporter spelt out. */
+Pass recognize_composites;
+
+/* Keeps tensors in the axis order that their producers and consumers use, so that the transposes
+ * around convolutions cancel. */
+Pass choose_layout;
+
+/* Folds batch norm, other per-channel arithmetic and zero padding into conv and matmul. */
+Pass fold_into_weights;
+
+/* Gives every node a device, cuts the work along the batch axis, and inserts the moves. */
+Pass place;
+
+/* Fuses bias, residual and activation into conv and matmul. */
+Pass fuse_epilogues;
+
+/* Joins connected maps into one. */
+Pass fuse_maps;
+
+/* Packs weights as each device's kernels want them. */
+Pass pack_weights;
+
+/* Drops, in place, the nodes that no output needs. */
+bool remove_dead_code(Graph *graph, Error *error);
+
+#endif

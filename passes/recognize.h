@@ -1,0 +1,13 @@
+/* The rules of recognize_composites. Each matches backwards from a node of the old graph. */
+#ifndef WEFT_PASSES_RECOGNIZE_H
+#define WEFT_PASSES_RECOGNIZE_H
+
+#include "passes/match.h"
+#include "passes/rewrite.h"
+
+Rule recognize_activation, recognize_normalization, recognize_attention;
+
+/* Credits the nodes that compute `value` from `boundary`, back to frozen values. */
+void credit_pattern(Rewriter *rw, const Value *value, const Value *boundary);
+
+#endif

@@ -1,0 +1,87 @@
+#include "passes/rewrite.h"
+
+void *rewriter_allocate(Rewriter *rw, int count, size_t size) {
+    void *memory = rw->b.failed ? NULL : arena_array(&rw->scratch, (size_t)count, size);
+    if (!memory)
+        b_fail_memory(&rw->b);
+    return memory;
+}
+
+void rewriter_start(Rewriter *rw, const Graph *graph, const PassOptions *options, Pass *pass,
+                    Error *error) {
+    *rw = (Rewriter){.old = graph, .options = options, .pass = pass};
+    builder_start(&rw->b, graph->unit, error);
+    rw->b.share = true;
+    rw->values = REWRITER_NEW(rw, Value *, graph->value_count);
+    if (!rw->b.failed)
+        rw->b.graph->failure = graph->failure;
+}
+
+void rewriter_enter(Rewriter *rw, const Node *node) {
+    rw->b.device = node->device;
+    rw->b.origins = node->origins;
+}
+
+Node *rewriter_copy(Rewriter *rw, const Node *node, Value *const *inputs) {
+    Node *copy = b_copy(&rw->b, node, inputs);
+    for (int i = 0; i < node_graph_count(node) && !rw->b.failed; i++) {
+        Graph *branch = rw->pass(node->attrs.branch[i], rw->options, rw->b.error);
+        rw->b.failed = !branch;
+        copy->attrs.branch[i] = branch;
+    }
+    return copy;
+}
+
+static void copy_node(Rewriter *rw, const Node *node) {
+    Value **inputs = REWRITER_NEW(rw, Value *, node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] = new_input(rw, node, i);
+    Node *copy = rewriter_copy(rw, node, inputs);
+    for (int i = 0; i < node->output_count && !rw->b.failed; i++)
+        rw->values[node->outputs[i].id] = &copy->outputs[i];
+}
+
+void rewrite_node(Rewriter *rw, const Node *node, Rule *rule) {
+    rewriter_enter(rw, node);
+    Value *replacement =
+        rule && node->output_count == 1 && node->op != OP_IF ? rule(rw, node) : NULL;
+    if (replacement) {
+        rw->values[node->outputs->id] = replacement;
+        if (!replacement->name)
+            replacement->name = node->outputs->name;
+    } else {
+        rewriter_enter(rw, node);
+        copy_node(rw, node);
+    }
+    if (rw->b.failed && rw->b.error->status != STATUS_NO_MEMORY)
+        (void)fail_at_node(rw->b.error, node);
+}
+
+void rewriter_add_outputs(Rewriter *rw) {
+    for (int i = 0; i < rw->old->output_count && !rw->b.failed; i++)
+        b_output(&rw->b, new_value(rw, rw->old->outputs[i]));
+}
+
+Graph *rewriter_finish(Rewriter *rw) {
+    arena_release(&rw->scratch);
+    Graph *graph = builder_finish(&rw->b);
+    return graph && remove_dead_code(graph, rw->b.error) ? graph : NULL;
+}
+
+Graph *rewrite(const Graph *graph, const PassOptions *options, Pass *pass, Rule *rule,
+               Error *error) {
+    Rewriter rw;
+    rewriter_start(&rw, graph, options, pass, error);
+    for (int i = 0; i < graph->node_count && !rw.b.failed; i++)
+        rewrite_node(&rw, graph->nodes[i], rule);
+    rewriter_add_outputs(&rw);
+    return rewriter_finish(&rw);
+}
+
+void credit_first(Rewriter *rw, const Node *node) {
+    rw->b.origins = origins_join(rw->b.unit, node->origins, rw->b.origins);
+}
+
+void credit_last(Rewriter *rw, const Node *node) {
+    rw->b.origins = origins_join(rw->b.unit, rw->b.origins, node->origins);
+}
