@@ -1,6 +1,6 @@
 /* Elementary functions and activations on vectors, good to a few units in the last place.
  *
- * A lane's result depends on that lane alone. NaN gives NaN. A result that would be subnormal is 0,
+ * A lane's result depends on that lane alone. NaN gives NaN. Where exp would be subnormal it is 0,
  * since subnormals slow down whatever reads them. The polynomials are weighted minimax fits. */
 #ifndef WEFT_KERNELS_CPU_SIMD_FUNCTIONS_H
 #define WEFT_KERNELS_CPU_SIMD_FUNCTIONS_H
@@ -63,15 +63,19 @@ SIMD_INLINE Vec vec_exp(Vec x) {
     return vec_select(vec_less(x, low), vec_zero(), y);
 }
 
+/* Splits |x| into 2^n m, with m between the square roots of 1/2 and 2, and returns m. */
+SIMD_INLINE Vec vec_split_exponent(Vec x, Vec *n) {
+    VecInt least = (VecInt)vec_splat((float)M_SQRT1_2);
+    VecMask subnormal = vec_less(vec_abs(x), vec_splat(0x1p-126f));
+    VecInt above = (VecInt)vec_abs(vec_select(subnormal, x * 0x1p24f, x)) - least;
+    *n = vec_from_int(above >> 23) - vec_select(subnormal, vec_splat(24), vec_zero());
+    return (Vec)((above & 0x7fffff) + least);
+}
+
 SIMD_INLINE Vec vec_log(Vec x) {
     static const float series[] = {2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3};
-    VecMask subnormal = vec_less(x, vec_splat(0x1p-126f));
-    VecInt bits = (VecInt)vec_abs(vec_select(subnormal, x * 0x1p24f, x));
-
-    /* x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. */
-    VecInt above = bits - (VecInt)vec_splat((float)M_SQRT1_2);
-    Vec f = (Vec)((above & 0x7fffff) + (VecInt)vec_splat((float)M_SQRT1_2)) - 1.0f;
-    Vec n = vec_from_int(above >> 23) - vec_select(subnormal, vec_splat(24), vec_zero());
+    Vec n;
+    Vec f = vec_split_exponent(x, &n) - 1.0f;
 
     /* log(1 + f) = 2 atanh(s) = 2 s + s rest, and 2 s = f - s f. */
     Vec s = f / (f + 2.0f);
@@ -82,6 +86,42 @@ SIMD_INLINE Vec vec_log(Vec x) {
     y = vec_select(vec_less(x, vec_splat(INFINITY)), y, x);
     y = vec_select(vec_less(x, vec_zero()), vec_splat(NAN), y);
     return vec_select(vec_equal(x, vec_zero()), vec_splat(-INFINITY), y);
+}
+
+/* |x|^y for a finite x other than 0. It works in double, to about 40 bits, so a power that a float
+ * holds exactly comes out exactly. `*log2` is roughly its logarithm; the result only counts while
+ * that is within plus and minus 126. */
+SIMD_INLINE Vec vec_pow_within_limit(Vec x, Vec y, Vec *log2) {
+    typedef double Wide __attribute__((vector_size(2 * sizeof(Vec))));
+    Vec n;
+    Wide m = __builtin_convertvector(vec_split_exponent(x, &n), Wide);
+    Wide s = (m - 1) / (m + 1), atanh = {0};
+    UNROLLED
+    for (int k = 15; k > 0; k -= 2)
+        atanh = atanh * (s * s) + 1.0 / k;
+    Wide exponent = (s * atanh * (2 * M_LOG2E) + __builtin_convertvector(n, Wide)) *
+                    __builtin_convertvector(y, Wide);
+    *log2 = vec_round(__builtin_convertvector(exponent, Vec));
+
+    Wide r = (exponent - __builtin_convertvector(*log2, Wide)) * M_LN2, power = {0};
+    UNROLLED
+    for (int k = 10, factorial = 3628800; k > 0; factorial /= k--)
+        power = (power + 1.0 / factorial) * r;
+    return vec_scale(__builtin_convertvector(power + 1, Vec), *log2);
+}
+
+/* The C library takes the lanes with a base that is not positive, or a result out of range. */
+SIMD_INLINE Vec vec_pow(Vec x, Vec y) {
+    Vec log2;
+    Vec power = vec_pow_within_limit(x, y, &log2);
+    VecMask usual = vec_less(vec_zero(), x) & vec_less(x, vec_splat(INFINITY)) &
+                    vec_less(vec_abs(log2), vec_splat(126));
+    Vec unusual = vec_select(usual, vec_zero(), vec_splat(1));
+    if (vec_sum(unusual) > 0)
+        for (int lane = 0; lane < VEC_LANES; lane++)
+            if (unusual[lane] > 0)
+                power[lane] = powf(x[lane], y[lane]);
+    return power;
 }
 
 /* factor * sigmoid(x) */
@@ -160,7 +200,7 @@ SIMD_INLINE Vec vec_hard_sigmoid(Vec x, Vec slope, Vec offset) {
 #define VEC_ACTIVATIONS(X)                                                               \
     X(RELU, vec_max(vec_zero(), x))                                                      \
     X(LEAKY_RELU, vec_select(vec_less(x, vec_zero()), vec_mul(x, a), x))                 \
-    X(CLIP, vec_clip(x, a, b))                                                           \
+    X(CLIP, vec_min_nan(b, vec_max_nan(a, x)))                                           \
     X(SIGMOID, vec_sigmoid(x))                                                           \
     X(HARD_SIGMOID, vec_hard_sigmoid(x, a, b))                                           \
     X(HARD_SWISH, vec_mul(x, vec_hard_sigmoid(x, vec_splat(1.0f / 6), vec_splat(0.5f)))) \

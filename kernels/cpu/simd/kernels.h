@@ -13,7 +13,7 @@
     X(pack) X(conv) X(conv_transpose) X(packed_matmul) X(matmul) X(attention)
 
 /* Bound by memory. */
-#define STREAMING_KERNELS(X)
+#define STREAMING_KERNELS(X) X(map) X(transpose) X(pool) X(resize) X(reduce) X(softmax) X(normalize)
 
 #define X(name) extern const CpuKernelType SIMD_NAME(name##_kernel);
 SIMD_KERNELS(X)

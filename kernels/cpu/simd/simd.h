@@ -121,6 +121,11 @@ SIMD_INLINE VecMask vec_first_lanes(int count) {
     return vec_less(vec_from_int(vec_lane_numbers()), vec_splat((float)count));
 }
 
+/* The first `count` lanes from memory, the others from `padding`. */
+SIMD_INLINE Vec vec_load_padded(const float *from, int count, Vec padding) {
+    return vec_select(vec_first_lanes(count), vec_load_first(from, count), padding);
+}
+
 /* The largest lane; NaN if any is. */
 SIMD_INLINE float vec_largest(Vec v) {
     UNROLLED

@@ -1,0 +1,215 @@
+/* Max and average pooling of float32, a line of output pixels at a time, with a lane for each
+ * channel. Windows that overlap much are pooled separably: first down each column of the input, and
+ * then along the line of those results. */
+#include "kernels/cpu/simd/kernels.h"
+#include "kernels/cpu/simd/streaming.h"
+#include "kernels/portable/bodies/window.h"
+
+/* Every picture is taken to have these three axes. */
+enum { DEPTH, HEIGHT, WIDTH, AXES };
+
+enum { CHAINS = 4, BAND = CHAINS * VEC_LANES /* channels that are pooled together */ };
+
+/* What one output position sees along one axis. */
+typedef struct {
+    int64_t first, count; /* the taps inside the picture */
+    float divisor;
+} Reach;
+
+typedef struct {
+    const Reach *reaches; /* for each output position */
+    int64_t inputs, outputs, dilation;
+    int64_t stride; /* of the input, in floats */
+} Axis;
+
+typedef struct {
+    Axis axis[AXES];
+    int64_t channels, output_pitch;
+    bool average, separable;
+} Plan;
+
+typedef struct {
+    const Plan *plan;
+    const float *input;
+    float *output;
+} Job;
+
+/* The taps of one pixel. */
+typedef struct {
+    int64_t count[AXES], step[AXES];
+    float divisor;
+} Box;
+
+SIMD_INLINE void pool_band(bool average, const Box *box, const float *x, float *y, int vectors,
+                           int last_lanes) {
+    Vec totals[CHAINS];
+    UNROLLED
+    for (int i = 0; i < vectors; i++)
+        totals[i] = vec_splat(average ? 0 : -INFINITY);
+    for (int64_t d = 0; d < box->count[DEPTH]; d++) {
+        for (int64_t h = 0; h < box->count[HEIGHT]; h++) {
+            const float *line = x + d * box->step[DEPTH] + h * box->step[HEIGHT];
+            for (int64_t w = 0; w < box->count[WIDTH]; w++) {
+                UNROLLED
+                for (int i = 0; i < vectors; i++) {
+                    Vec v = vec_load_upto(line + w * box->step[WIDTH] + i * VEC_LANES, last_lanes);
+                    totals[i] = average ? totals[i] + v : vec_max_nan(v, totals[i]);
+                }
+            }
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < vectors; i++)
+        vec_store_upto(y + i * VEC_LANES, average ? totals[i] / box->divisor : totals[i],
+                       last_lanes);
+}
+
+SIMD_INLINE void pool_channels(bool average, const Box *box, const float *x, float *y,
+                               int64_t channels) {
+    int64_t c = 0;
+    for (; c + BAND <= channels; c += BAND)
+        pool_band(average, box, x + c, y + c, CHAINS, VEC_LANES);
+    for (; c + 2 * VEC_LANES <= channels; c += 2 * VEC_LANES)
+        pool_band(average, box, x + c, y + c, 2, VEC_LANES);
+    for (; c < channels; c += VEC_LANES)
+        pool_band(average, box, x + c, y + c, 1, (int)min_int(channels - c, VEC_LANES));
+}
+
+static void pool_pixel(bool average, const Box *box, const float *x, float *y, int64_t channels) {
+    if (average)
+        pool_channels(true, box, x, y, channels);
+    else
+        pool_channels(false, box, x, y, channels);
+}
+
+/* `box` has the taps of the depth and the height. Input pixels lie `stride` apart. */
+static void pool_line(const Plan *plan, Box box, const float *x, int64_t stride, float *y,
+                      int64_t channels) {
+    const Axis *width = &plan->axis[WIDTH];
+    float divisor = box.divisor;
+    box.step[WIDTH] = stride * width->dilation;
+    for (int64_t i = 0; i < width->outputs; i++) {
+        const Reach *reach = &width->reaches[i];
+        box.count[WIDTH] = reach->count;
+        box.divisor = divisor * reach->divisor;
+        pool_pixel(plan->average, &box, x + reach->first * stride, y + i * plan->output_pitch,
+                   channels);
+    }
+}
+
+static void pool_line_separably(const Plan *plan, Box box, const float *x, float *y,
+                                float *columns) {
+    const Axis *width = &plan->axis[WIDTH];
+    Box along = {.count = {1, 1}, .divisor = box.divisor};
+    box.count[WIDTH] = 1;
+    box.divisor = 1;
+    for (int64_t c = 0; c < plan->channels; c += BAND) {
+        int64_t channels = min_int(plan->channels - c, BAND);
+        for (int64_t i = 0; i < width->inputs; i++)
+            pool_pixel(plan->average, &box, x + i * width->stride + c, columns + i * BAND,
+                       channels);
+        pool_line(plan, along, columns, BAND, y + c, channels);
+    }
+}
+
+static void pool_lines(void *context, int64_t begin, int64_t end, void *scratch) {
+    const Job *job = context;
+    const Plan *plan = job->plan;
+    for (int64_t line = begin; line < end; line++) {
+        Box box = {.divisor = 1};
+        int64_t rest = line, offset = 0;
+        for (int a = HEIGHT; a >= DEPTH; a--) {
+            const Axis *axis = &plan->axis[a];
+            const Reach *reach = &axis->reaches[rest % axis->outputs];
+            rest /= axis->outputs;
+            offset += reach->first * axis->stride;
+            box.count[a] = reach->count;
+            box.step[a] = axis->dilation * axis->stride;
+            box.divisor *= reach->divisor;
+        }
+        const float *x =
+            job->input + rest * plan->axis[DEPTH].inputs * plan->axis[DEPTH].stride + offset;
+        float *y = job->output + line * plan->axis[WIDTH].outputs * plan->output_pitch;
+        if (plan->separable)
+            pool_line_separably(plan, box, x, y, scratch);
+        else
+            pool_line(plan, box, x, plan->axis[WIDTH].stride, y, plan->channels);
+    }
+}
+
+static bool plan_axis(Axis *axis, CpuKernel *kernel, int spatial) {
+    static const Reach only = {0, 1, 1};
+    const Attrs *attrs = kernel->call.attrs;
+    const Window *window = &attrs->window;
+    if (spatial < 0) {
+        *axis = (Axis){&only, 1, 1, 1};
+        return true;
+    }
+    axis->inputs = kernel->call.inputs[0].shape.dim[1 + spatial];
+    axis->outputs = kernel->call.outputs[0].shape.dim[1 + spatial];
+    /* A dilation beyond the picture leaves one tap; bounding it keeps the steps from overflowing.
+     */
+    axis->dilation = min_int(window->dilation[spatial], axis->inputs);
+    Reach *reaches = ARENA_NEW(&kernel->arena, Reach, axis->outputs);
+    if (!reaches)
+        return false;
+    for (int64_t i = 0; i < axis->outputs; i++) {
+        int64_t start = i * window->stride[spatial] - window->pad_before[spatial];
+        int64_t skipped = taps_before(window, spatial, start, 0);
+        int64_t count = taps_before(window, spatial, start, axis->inputs) - skipped;
+        int64_t padded =
+            taps_before(window, spatial, start, axis->inputs + window->pad_after[spatial]);
+        reaches[i].first = count > 0 ? start + skipped * window->dilation[spatial] : 0;
+        reaches[i].count = count;
+        reaches[i].divisor = (float)max_int(attrs->pool.kind == POOL_AVERAGE ? count : padded, 1);
+    }
+    axis->reaches = reaches;
+    return true;
+}
+
+static bool pays_to_separate(const Window *window, const Axis *width) {
+    double column = 1, row = (double)window->size[window->rank - 1];
+    for (int spatial = 0; spatial < window->rank - 1; spatial++)
+        column *= (double)window->size[spatial];
+    const double pixel_cost = 4; /* of starting on a pixel, in taps */
+    double separate = (column + pixel_cost) * (double)width->inputs + row * (double)width->outputs;
+    return separate < column * row * (double)width->outputs &&
+           width->inputs <= SCRATCH_BYTES / (BAND * (int64_t)sizeof(float));
+}
+
+static bool accepts(const Call *call) {
+    return call->inputs[0].dtype == DTYPE_F32 && call->attrs->pool.kind != POOL_ARG_MAX &&
+           call->attrs->window.rank > 0 && shape_elements(&call->inputs[0].shape) > 0;
+}
+
+static bool prepare(CpuKernel *kernel, Error *error) {
+    const Call *call = &kernel->call;
+    Plan *plan = kernel->state = ARENA_NEW(&kernel->arena, Plan, 1);
+    if (!plan)
+        return FAIL_MEMORY(error);
+    int64_t stride = call->inputs[0].pitch;
+    for (int a = WIDTH; a >= DEPTH; a--) {
+        if (!plan_axis(&plan->axis[a], kernel, a - (AXES - call->attrs->window.rank)))
+            return FAIL_MEMORY(error);
+        plan->axis[a].stride = stride;
+        stride *= plan->axis[a].inputs;
+    }
+    plan->channels = operand_row(&call->inputs[0]);
+    plan->output_pitch = call->outputs[0].pitch;
+    plan->average = call->attrs->pool.kind != POOL_MAX;
+    plan->separable = pays_to_separate(&call->attrs->window, &plan->axis[WIDTH]);
+    return true;
+}
+
+static bool run(const CpuKernel *kernel, const Buffers *buffers, Team *team, Error *error) {
+    (void)error;
+    const Plan *plan = kernel->state;
+    Job job = {plan, buffers->inputs[0], buffers->outputs[0]};
+    int64_t lines = kernel->call.outputs[0].shape.dim[0] * plan->axis[DEPTH].outputs *
+                    plan->axis[HEIGHT].outputs;
+    team_run_ranges(team, lines, streaming_grain(2 * plan->axis[WIDTH].inputs * plan->channels),
+                    pool_lines, &job);
+    return true;
+}
+
+const CpuKernelType SIMD_NAME(pool_kernel) = {"pool_" SIMD_TITLE, OP_POOL, accepts, prepare, run};
