@@ -40,15 +40,15 @@ Verdict = tuple[bool, str]  # passed, and what was found
 @dataclass(frozen=True)
 class Run:
     outputs: zoo.Tensors
-    work: Counter[str]  # by device: the elements that its contractions wrote
+    work: Counter[str]  # by device: the floating-point operations of its contractions
 
 
 def traced_work(trace: Path) -> Counter[str]:
     work: Counter[str] = Counter()
     for event in json.loads(trace.read_text())["traceEvents"]:
         details = event.get("args", {})
-        if event.get("cat") == "compute" and CONTRACTIONS.intersection(details["ops"]):
-            work[details["device"]] += math.prod(details["shape"])
+        if CONTRACTIONS.intersection(details.get("ops", ())):
+            work[details["device"]] += details["flops"]
     return work
 
 
