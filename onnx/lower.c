@@ -230,15 +230,14 @@ static const bool *find_ancestors(const Frame *frame, const Value *value) {
     return marked;
 }
 
-void fail_unknown(Lowering *l, const Value *value, const char *what) {
-    const bool *marked = l->b->failed ? NULL : find_ancestors(l->frame, value);
-    if (!marked)
-        return;
+const char *request_contents(Lowering *l, const Value *value) {
+    const bool *marked = find_ancestors(l->frame, value);
     const Frame *root = l->frame;
     while (root->outer)
         root = root->outer;
     Job *job = root->job;
-    for (int i = 0; i < job->model->input_count; i++) {
+    const char *missing = NULL;
+    for (int i = 0; marked && i < job->model->input_count; i++) {
         const Value *candidate = root->b->graph->inputs[i];
         if (!marked[candidate->node->id] ||
             shape_elements(&candidate->type.shape) > MAX_BOUND_ELEMENTS)
@@ -246,11 +245,18 @@ void fail_unknown(Lowering *l, const Value *value, const char *what) {
         if (job->contents && job->contents[i])
             job->again |= !job->needed[i];
         else
-            b_fail(l->b, STATUS_UNSUPPORTED,
-                   "%s must be known in advance, and that takes the contents of the input \"%s\"",
-                   what, candidate->name);
+            missing = candidate->name;
         job->needed[i] = true;
     }
+    return missing;
+}
+
+void fail_unknown(Lowering *l, const Value *value, const char *what) {
+    const char *missing = l->b->failed ? NULL : request_contents(l, value);
+    if (missing)
+        b_fail(l->b, STATUS_UNSUPPORTED,
+               "%s must be known in advance, and that takes the contents of the input \"%s\"", what,
+               missing);
     b_fail(l->b, STATUS_UNSUPPORTED, "%s must be known in advance, not computed during the run",
            what);
 }

@@ -140,8 +140,12 @@ static inline uint32_t axis_range(int from, int to) {
 
 /* ---- lower.c ---- */
 
-/* Fails because the value is not known, or with null a run-time size. If that is for want of the
- * contents of small inputs, the lowering starts again with them. */
+/* Goes with a failure: has the lowering start again with the contents of the small inputs that the
+ * value, or with null any run-time size, depends on. Gives the name of one whose contents the
+ * caller has not supplied, or null. */
+const char *request_contents(Lowering *l, const Value *value);
+
+/* Fails because such a value is not known, and requests those contents. */
 void fail_unknown(Lowering *l, const Value *value, const char *what);
 
 /* Operands for a subgraph's inputs, with the captures filled in. Null after a failure. */

@@ -105,13 +105,16 @@ static Value *lower_if(Lowering *l) {
     REQUIRE(l, dtype_of(condition) == DTYPE_BOOL, "expected a bool as the condition, found %s",
             dtype_name(dtype_of(condition)));
     Dim holds = 0;
-    bool traced = b_traces(l->b, condition, &holds, 1);
+    bool inlined = b_traces(l->b, condition, &holds, 1) && dim_is_static(holds);
     if (l->b->failed || !graphs[0] || !graphs[1])
         return NULL;
-    if (traced && dim_is_static(holds))
+    if (inlined)
         inline_branch(l, graphs[holds ? 0 : 1]);
     else
         branch_at_run_time(l, condition, graphs);
+    /* Branches that cannot stand side by side, say with results of two ranks, can one at a time. */
+    if (l->b->failed && l->b->error->status == STATUS_UNSUPPORTED && !inlined)
+        request_contents(l, condition);
     return NULL;
 }
 

@@ -130,9 +130,94 @@ static Value *lower_col2im(Lowering *l) {
                      result);
 }
 
+static Value *lower_causal_conv_with_state(Lowering *l) {
+    static const Choice activations[] = {{"none", false}, {"silu", true}, {"swish", true}, {0}};
+    Builder *b = l->b;
+    Value *x = input(l, 0);
+    Value *weight = input(l, 1);
+    Dim taps = dim_of(weight, 2), length = dim_of(x, 2);
+    if (!require_rank(l, x, 3, 3, "an input") || !require_static(l, taps, "the kernel's size") ||
+        !require_static(l, dim_of(x, 1), "the number of channels"))
+        return NULL;
+    x = has_input(l, 3) ? b_concat(b, VALUES(input(l, 3), x), 2)
+                        : b_pad_axis(b, x, 2, taps - 1, dim_add(l->sizes, length, taps - 1), 0);
+    set_output(l, 1, b_slice_axis(b, x, 2, length, taps - 1));
+    Attrs attrs = {.groups = dim_of(x, 1),
+                   .window = {.rank = 1, .size = {taps}, .stride = {1}, .dilation = {1}}};
+    Value *y = add_channel_bias(l, contract(b, OP_CONV, &attrs, x, weight), 2);
+    return b_channels_first(
+        b, choice_attribute(l, "activation", activations) ? b_unary(b, FN_SILU, y) : y);
+}
+
+/* Where each tap samples the picture along one axis, from -1 to 1. `offsets` and the result are
+ * [pictures, kernel height, kernel width, height, width]. */
+static Value *tap_coordinates(Lowering *l, const Window *window, int axis, Value *offsets,
+                              Dim length) {
+    Builder *b = l->b;
+    Value *taps = b_positions(b, window->size[axis], 1 + axis, 5);
+    taps = b_with(b, FN_MUL, taps, (double)window->dilation[axis]);
+    Value *starts = b_positions(b, dim_of(offsets, 3 + axis), 3 + axis, 5);
+    starts = b_with(b, FN_MUL, starts, (double)window->stride[axis]);
+    Value *pixels = b_with(b, FN_SUB, b_add(b, taps, starts), (double)window->pad_before[axis]);
+    pixels = b_cast(b, pixels, DTYPE_F64);
+    pixels = b_add(b, pixels, b_cast(b, offsets, DTYPE_F64));
+    Value *doubled = b_with(b, FN_ADD, b_with(b, FN_MUL, pixels, 2), 1);
+    return b_with(b, FN_SUB, b_divide(b, doubled, b_cast(b, b_dim_value(b, length), DTYPE_F64)), 1);
+}
+
+/* What the taps read, as [N, pixels, taps, C]. Each group of channels counts as a picture. */
+static Value *sample_taps(Lowering *l, Value *x, const Window *window, Value *offsets) {
+    Builder *b = l->b;
+    int64_t groups = int_attribute(l, "offset_group", 1);
+    Dim batch = dim_of(x, 0), pictures = dim_multiply(l->sizes, batch, groups);
+    offsets = b_reshape(b, offsets,
+                        SHAPE(pictures, window->size[0], window->size[1], 2, dim_of(offsets, 2),
+                              dim_of(offsets, 3)));
+    Value *grid[2];
+    for (int axis = 0; axis < 2; axis++) {
+        Value *along =
+            tap_coordinates(l, window, axis, b_entry(b, offsets, 3, axis), dim_of(x, 2 + axis));
+        grid[1 - axis] = b_insert_axis(b, b_merge_axes(b, b_merge_axes(b, along, 3, 5), 1, 3), 3);
+    }
+    Dim channels = dim_divide(l->sizes, dim_of(x, 1), groups);
+    x = b_channels_last(b, b_reshape(b, x, SHAPE(pictures, channels, dim_of(x, 2), dim_of(x, 3))));
+    Attrs attrs = {.grid_sample = {.sampling = SAMPLE_LINEAR, .padding = PAD_CONSTANT}};
+    Value *samples = b_op(b, OP_GRID_SAMPLE, &attrs, VALUES(x, b_concat(b, grid, 2, 3)));
+    if (has_input(l, 4))
+        samples = b_multiply(
+            b, samples,
+            b_reshape(b, input(l, 4), SHAPE(pictures, dim_of(samples, 1), dim_of(samples, 2), 1)));
+    samples = b_transpose(b, b_split_axis(b, samples, 0, batch, groups), (int[]){0, 3, 2, 1, 4});
+    return b_merge_axes(b, samples, 3, 5);
+}
+
+static Value *lower_deform_conv(Lowering *l) {
+    Builder *b = l->b;
+    Value *x = input(l, 0);
+    Value *weight = input(l, 1);
+    Value *offsets = input(l, 2);
+    List kernel = kernel_of(l, x, weight);
+    Window window;
+    if (!REQUIRE_SUPPORT(l, kernel.count == 2, "weft supports only 2 spatial axes here") ||
+        !require_rank(l, offsets, 4, 4, "offsets") || !read_window(l, &kernel, 2, &window))
+        return NULL;
+    Value *samples = sample_taps(l, x, &window, offsets);
+    Attrs attrs = {.groups = int_attribute(l, "group", 1),
+                   .window = {.rank = 2,
+                              .size = {1, window.size[0] * window.size[1]},
+                              .stride = {1, 1},
+                              .dilation = {1, 1}}};
+    weight = b_insert_axis(b, b_channels_last(b, b_merge_axes(b, weight, 2, 4)), 1);
+    Value *y = add_channel_bias(l, b_op(b, OP_CONV, &attrs, VALUES(samples, weight)), 3);
+    Shape shape = SHAPE(dim_of(x, 0), dim_of(offsets, 2), dim_of(offsets, 3), dim_of(y, 3));
+    return b_channels_first(b, b_reshape(b, y, shape));
+}
+
 const Operator convolution_operators[] = {
+    {"CausalConvWithState", 27, 4, lower_causal_conv_with_state},
     {"Col2Im", 18, 3, lower_col2im},
     {"Conv", 1, 3, lower_conv},
     {"ConvTranspose", 1, 3, lower_conv_transpose},
+    {"DeformConv", 19, 5, lower_deform_conv},
     {0},
 };
