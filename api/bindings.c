@@ -1,0 +1,176 @@
+#include "api/bindings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* The rest of a longer list is only counted. */
+enum { MAX_LISTED_PORTS = 12 };
+
+static void append_declaration(Text *text, const Port *port) {
+    text_append(text, dtype_name(port->dtype));
+    for (int axis = 0; axis < port->rank; axis++) {
+        text_append(text, axis ? "," : " [");
+        if (port->dim[axis] >= 0)
+            text_format(text, "%" PRId64, port->dim[axis]);
+        else
+            text_append(text, *port->dim_name[axis] ? port->dim_name[axis] : "?");
+    }
+    text_append(text, port->rank > 0 ? "]" : port->rank == 0 ? " []" : " of any shape");
+}
+
+static bool fail_listing(const char *problem, const char *name, const char *role, const Port *ports,
+                         int count, Error *error) {
+    Text list = {0};
+    for (int i = 0; i < count && i < MAX_LISTED_PORTS; i++) {
+        text_format(&list, "%s\"%s\" ", i ? ", " : "", ports[i].name);
+        append_declaration(&list, &ports[i]);
+    }
+    if (count > MAX_LISTED_PORTS)
+        text_format(&list, " and %d more", count - MAX_LISTED_PORTS);
+    error_set(error, STATUS_BAD_INPUT, "%s %s \"%s\"; the model's %ss are: %s", problem, role, name,
+              role, count ? text_view(&list) : "none");
+    text_release(&list);
+    return false;
+}
+
+static int find_port(const Port *ports, int count, const char *name, size_t length) {
+    for (int i = 0; i < count; i++)
+        if (strncmp(ports[i].name, name, length) == 0 && ports[i].name[length] == '\0')
+            return i;
+    return -1;
+}
+
+static int find_binding(const Port *ports, int count, const char *role, const weft_binding *binding,
+                        Error *error) {
+    if (!binding->name) {
+        error_set(error, STATUS_BAD_ARGUMENT, "the name of an %s is null", role);
+        return -1;
+    }
+    int index = find_port(ports, count, binding->name, strlen(binding->name));
+    if (index < 0)
+        fail_listing("there is no", binding->name, role, ports, count, error);
+    return index;
+}
+
+static bool shape_fits(const Port *port, const Shape *shape) {
+    bool fits = port->rank < 0 || port->rank == shape->rank;
+    for (int axis = 0; fits && axis < port->rank; axis++)
+        fits = port->dim[axis] < 0 || port->dim[axis] == shape->dim[axis];
+    return fits;
+}
+
+/* A sentence on the two commonest mistakes, or "". */
+static const char *shape_hint(const Port *port, const Shape *shape) {
+    if (shape->rank + 1 == port->rank) {
+        Shape batched = {port->rank, {port->dim[0]}};
+        memcpy(batched.dim + 1, shape->dim, (size_t)shape->rank * sizeof(Dim));
+        return shape_fits(port, &batched) ? "; the batch axis is missing" : "";
+    }
+    const Dim *d = shape->dim;
+    if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[3], d[1], d[2])))
+        return "; the model wants the channels first (NCHW)";
+    if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[2], d[3], d[1])))
+        return "; the model wants the channels last (NHWC)";
+    return "";
+}
+
+static bool check_tensor(const Port *port, const Tensor *tensor, Error *error) {
+    bool fits = shape_fits(port, &tensor->shape);
+    if (fits && (port->dtype == DTYPE_NONE || port->dtype == tensor->dtype))
+        return true;
+    Text declaration = {0};
+    append_declaration(&declaration, port);
+    error_set(error, STATUS_BAD_INPUT, "input \"%s\" is %s %s, but the model expects %s%s",
+              port->name, dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
+              text_view(&declaration), fits ? "" : shape_hint(port, &tensor->shape));
+    text_release(&declaration);
+    return false;
+}
+
+static bool bind_input(const Model *model, const weft_binding *binding, bool needs_data, Feed *feed,
+                       Error *error) {
+    int index = find_binding(model->inputs, model->input_count, "input", binding, error);
+    if (index < 0)
+        return false;
+    if (feed->types[index].dtype != DTYPE_NONE)
+        return FAIL(error, STATUS_BAD_INPUT, "input \"%s\" is given twice", binding->name);
+    const Tensor *tensor = binding->tensor ? &binding->tensor->tensor : NULL;
+    if (!tensor || (needs_data && !tensor->data && tensor_bytes(tensor) > 0))
+        return FAIL(error, STATUS_BAD_ARGUMENT, "input \"%s\" has no data", binding->name);
+    feed->types[index] = (Type){.dtype = tensor->dtype, .shape = tensor->shape};
+    /* An empty tensor has all of its elements, wherever it points. */
+    feed->data[index] = tensor->data || tensor_bytes(tensor) > 0 ? tensor->data : tensor;
+    return check_tensor(&model->inputs[index], tensor, error);
+}
+
+bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
+                 Feed *feed, Error *error) {
+    for (int i = 0; i < model->input_count; i++)
+        feed->types[i].dtype = DTYPE_NONE;
+    for (size_t i = 0; i < count; i++)
+        if (!bind_input(model, &bindings[i], needs_data, feed, error))
+            return false;
+    for (int i = 0; i < model->input_count; i++)
+        if (feed->types[i].dtype == DTYPE_NONE)
+            return fail_listing("missing", model->inputs[i].name, "input", model->inputs,
+                                model->input_count, error);
+    return true;
+}
+
+int find_output(const Model *model, const weft_binding *binding, Error *error) {
+    return find_binding(model->outputs, model->output_count, "output", binding, error);
+}
+
+void explain_inputs(const Model *model, const Feed *feed, Error *error) {
+    if (error->status != STATUS_BAD_INPUT || model->input_count == 0)
+        return;
+    Text list = {0};
+    for (int i = 0; i < model->input_count && i < MAX_LISTED_PORTS; i++) {
+        text_format(&list, "%s\"%s\" is %s for ", i ? ", " : "", model->inputs[i].name,
+                    shape_text(&feed->types[i].shape).text);
+        append_declaration(&list, &model->inputs[i]);
+    }
+    error_set(error, error->status, "%s (input %s)", error->message, text_view(&list));
+    text_release(&list);
+}
+
+/* "NAME=AXIS" in [text, end). */
+static bool parse_batch_axis(const Model *model, const char *text, const char *end, InputAxes *axes,
+                             Error *error) {
+    const char *equals = memrchr(text, '=', (size_t)(end - text));
+    int axis = 0;
+    if (!equals || !parse_integer(equals + 1, end, 0, MAX_RANK - 1, &axis))
+        return FAIL(error, STATUS_BAD_ARGUMENT,
+                    "batch-axis must be NAME=AXIS with an axis from 0 to %d, but is \"%.*s\"",
+                    MAX_RANK - 1, (int)(end - text), text);
+    int input = find_port(model->inputs, model->input_count, text, (size_t)(equals - text));
+    if (input < 0) {
+        Text name = {0};
+        text_format(&name, "%.*s", (int)(equals - text), text);
+        fail_listing("batch-axis: there is no", text_view(&name), "input", model->inputs,
+                     model->input_count, error);
+        text_release(&name);
+        return false;
+    }
+    axes[input].batch_axis = axis;
+    return true;
+}
+
+bool describe_input_axes(const Model *model, const char *batch_axes, InputAxes *axes,
+                         Error *error) {
+    for (int i = 0; i < model->input_count; i++) {
+        const Port *port = &model->inputs[i];
+        axes[i] = (InputAxes){.batch_axis = NO_AXIS};
+        for (int axis = 0; axis < port->rank; axis++) {
+            axes[i].open[axis] = port->dim[axis] < 0;
+            axes[i].name[axis] = port->dim_name[axis];
+        }
+    }
+    for (const char *text = batch_axes; text;) {
+        const char *end = text + strcspn(text, ",");
+        if (!parse_batch_axis(model, text, end, axes, error))
+            return false;
+        text = *end ? end + 1 : NULL;
+    }
+    return true;
+}

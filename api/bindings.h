@@ -1,0 +1,28 @@
+/* Matches the caller's named tensors to the model's ports. Every message says what the model
+ * expects. */
+#ifndef WEFT_API_BINDINGS_H
+#define WEFT_API_BINDINGS_H
+
+#include "api/handles.h"
+#include "passes/passes.h"
+
+/* The inputs of one run, in the model's order. */
+typedef struct {
+    Type *types;
+    const void **data; /* null for a tensor that is only a shape */
+} Feed;
+
+/* The feed's arrays have an entry for each of the model's inputs. */
+bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
+                 Feed *feed, Error *error);
+
+/* The index of the model's output for this binding, or -1. */
+int find_output(const Model *model, const weft_binding *binding, Error *error);
+
+/* Adds the inputs' shapes to an error about shapes that do not fit inside the graph. */
+void explain_inputs(const Model *model, const Feed *feed, Error *error);
+
+/* Fills `axes`, one for each input, from the model and the option batch-axis, which may be null. */
+bool describe_input_axes(const Model *model, const char *batch_axes, InputAxes *axes, Error *error);
+
+#endif

@@ -1,0 +1,50 @@
+/* What stands behind the public handles, and how a failure reaches the caller. */
+#ifndef WEFT_API_HANDLES_H
+#define WEFT_API_HANDLES_H
+
+#include "api/weft.h"
+#include "onnx/model.h"
+
+#include <stdatomic.h>
+
+/* This thread's error, which weft_last_error reads. */
+Error *thread_error(void);
+
+/* WEFT_OK, or the status in this thread's error. */
+weft_status status_of(bool succeeded);
+
+/* Fails unless the pointer is set: `if (!GIVEN(model)) return WEFT_BAD_ARGUMENT`. */
+#define GIVEN(argument)    \
+    ((argument) != NULL || \
+     FAIL(thread_error(), STATUS_BAD_ARGUMENT, "%s: %s is null", __func__, #argument))
+
+/* Hands a finished text to the caller, or releases it if it was not `written`. */
+weft_status give_text(Text *text, bool written, char **result);
+
+struct weft_tensor {
+    Tensor tensor;
+    bool owns_data;
+};
+
+struct weft_model {
+    Model *model;
+    atomic_int references; /* the caller's, and one for each session */
+};
+
+weft_model *model_retain(const weft_model *model);
+
+/* The option's value, or null. */
+const char *option_text(const weft_options *options, const char *key);
+
+/* These leave `*value` as it is if the option is not set. */
+bool option_integer(const weft_options *options, const char *key, int lowest, int highest,
+                    int *value, Error *error);
+bool option_flag(const weft_options *options, const char *key, bool *value, Error *error);
+
+/* Fails on a key that is not among `keys`, which ends in null. */
+bool options_check(const weft_options *options, const char *const *keys, Error *error);
+
+/* Whether [text, end) is a decimal number within the bounds. */
+bool parse_integer(const char *text, const char *end, int lowest, int highest, int *value);
+
+#endif

@@ -1,0 +1,99 @@
+#include "api/handles.h"
+#include "graph/descriptor.h"
+
+#include <stdlib.h>
+
+weft_status weft_model_load(const char *path, weft_model **model) {
+    if (!GIVEN(model))
+        return WEFT_BAD_ARGUMENT;
+    *model = NULL;
+    Model *loaded = GIVEN(path) ? model_load(path, thread_error()) : NULL;
+    if (!loaded)
+        return status_of(false);
+    *model = malloc(sizeof **model);
+    if (!*model) {
+        model_free(loaded);
+        return status_of(FAIL_MEMORY(thread_error()));
+    }
+    (*model)->model = loaded;
+    atomic_init(&(*model)->references, 1);
+    return WEFT_OK;
+}
+
+/* The count is the one part of a model that changes. */
+weft_model *model_retain(const weft_model *model) {
+    weft_model *shared = (weft_model *)model;
+    atomic_fetch_add(&shared->references, 1);
+    return shared;
+}
+
+void weft_model_free(weft_model *model) {
+    if (model && atomic_fetch_sub(&model->references, 1) == 1) {
+        model_free(model->model);
+        free(model);
+    }
+}
+
+size_t weft_model_input_count(const weft_model *model) {
+    return model ? (size_t)model->model->input_count : 0;
+}
+
+size_t weft_model_output_count(const weft_model *model) {
+    return model ? (size_t)model->model->output_count : 0;
+}
+
+const weft_port *weft_model_input(const weft_model *model, size_t index) {
+    return index < weft_model_input_count(model) ? &model->model->inputs[index] : NULL;
+}
+
+const weft_port *weft_model_output(const weft_model *model, size_t index) {
+    return index < weft_model_output_count(model) ? &model->model->outputs[index] : NULL;
+}
+
+const char *weft_port_name(const weft_port *port) {
+    return port ? port->name : "";
+}
+
+weft_type weft_port_type(const weft_port *port) {
+    return port && port->kind == KIND_TENSOR ? (weft_type)port->dtype : WEFT_UNDEFINED;
+}
+
+int64_t weft_port_rank(const weft_port *port) {
+    return port ? port->rank : -1;
+}
+
+static bool has_axis(const weft_port *port, size_t axis) {
+    return weft_port_rank(port) > 0 && axis < (size_t)port->rank;
+}
+
+int64_t weft_port_dim(const weft_port *port, size_t axis) {
+    return has_axis(port, axis) ? port->dim[axis] : -1;
+}
+
+const char *weft_port_dim_name(const weft_port *port, size_t axis) {
+    return has_axis(port, axis) ? port->dim_name[axis] : "";
+}
+
+weft_status weft_model_inspect(const weft_model *model, char **text) {
+    if (!GIVEN(text))
+        return WEFT_BAD_ARGUMENT;
+    Text listing = {0};
+    if (model)
+        graph_print(model->model->graph, &listing);
+    return give_text(&listing, GIVEN(model), text);
+}
+
+weft_status weft_operators(char **text) {
+    if (!GIVEN(text))
+        return WEFT_BAD_ARGUMENT;
+    Text listing = {0};
+    text_append(&listing, "## ONNX operators\n\n");
+    list_onnx_operators(&listing);
+    text_append(&listing, "\n\n## Core operators\n\n| Operator | Gives |\n|---|---|\n");
+    for (Op op = OP_INPUT; op < OP_END; op++)
+        text_format(&listing, "| `%s` | %s |\n", op_name(op), op_descriptor(op)->summary);
+    text_append(&listing, "\n## Scalar functions of `map`\n\n");
+    for (Fn fn = FN_CONSTANT; fn < FN_END; fn++)
+        text_format(&listing, "%s%s", fn_info(fn)->name, fn + 1 < FN_END ? ", " : "\n");
+    return give_text(&listing, true, text);
+}

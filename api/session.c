@@ -1,0 +1,298 @@
+/* A session: devices, an executor on them, and the plans for the shapes that it has seen. */
+#include "api/devices.h"
+#include "api/pipeline.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Plans share their weights and arenas, so one costs little more than its graph and tables. */
+enum { MAX_PLANS = 32 };
+
+struct weft_session {
+    pthread_mutex_t turn; /* guards everything below */
+    weft_model *model;
+    DeviceList devices;
+    Compiler compiler;
+    Arena arena;
+
+    Compiled *plans[MAX_PLANS]; /* the most recently used first */
+    int plan_count;
+    int64_t plans_built;
+    double plan_ms;
+
+    bool traces;
+    Text trace;
+
+    /* Of the run in progress. */
+    Feed feed;
+    Tensor *results;
+};
+
+static bool set_up(weft_session *session, const weft_options *options, Error *error) {
+    static const char *const keys[] = {"devices", "threads", "streams", "batch-axis",
+                                       "isa",     "trace",   "verify",  NULL};
+    const Model *model = session->model->model;
+    Compiler *compiler = &session->compiler;
+    DeviceList *list = &session->devices;
+    InputAxes *axes = ARENA_NEW(&session->arena, InputAxes, model->input_count);
+    session->feed.types = ARENA_NEW(&session->arena, Type, model->input_count);
+    session->feed.data = ARENA_NEW(&session->arena, const void *, model->input_count);
+    session->results = ARENA_NEW(&session->arena, Tensor, model->output_count);
+    if (!axes || !session->feed.types || !session->feed.data || !session->results)
+        return FAIL_MEMORY(error);
+    if (!options_check(options, keys, error) ||
+        !option_flag(options, "trace", &session->traces, error) ||
+        !option_flag(options, "verify", &compiler->verify, error) ||
+        !describe_input_axes(model, option_text(options, "batch-axis"), axes, error) ||
+        !device_list_open(list, options, error) || !model_check_support(model, error))
+        return false;
+    compiler->model = model;
+    compiler->passes = (PassOptions){list->count, list->targets, axes};
+    compiler->evaluator = cpu_evaluator(list->devices[0]);
+    compiler->executor = executor_create(list->devices, list->count, compiler->evaluator, error);
+    return compiler->executor != NULL;
+}
+
+weft_status weft_session_create(const weft_model *model, const weft_options *options,
+                                weft_session **session) {
+    if (!GIVEN(session))
+        return WEFT_BAD_ARGUMENT;
+    *session = NULL;
+    if (!GIVEN(model))
+        return WEFT_BAD_ARGUMENT;
+    weft_session *made = calloc(1, sizeof *made);
+    if (!made || pthread_mutex_init(&made->turn, NULL) != 0) {
+        free(made);
+        return status_of(FAIL_MEMORY(thread_error()));
+    }
+    made->model = model_retain(model);
+    if (!set_up(made, options, thread_error())) {
+        weft_session_free(made);
+        return status_of(false);
+    }
+    *session = made;
+    return WEFT_OK;
+}
+
+void weft_session_free(weft_session *session) {
+    if (!session)
+        return;
+    for (int i = 0; i < session->plan_count; i++)
+        compiled_free(session->plans[i]);
+    executor_free(session->compiler.executor);
+    device_list_close(&session->devices);
+    weft_model_free(session->model);
+    text_release(&session->trace);
+    arena_release(&session->arena);
+    pthread_mutex_destroy(&session->turn);
+    free(session);
+}
+
+static double now_ms(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
+}
+
+/* The oldest plan goes only once the new one holds the weights that they share. */
+static Compiled *find_plan(weft_session *session, Error *error) {
+    int index = 0;
+    while (index < session->plan_count && !compiled_fits(session->plans[index], &session->feed))
+        index++;
+    Compiled *compiled = index < session->plan_count ? session->plans[index] : NULL;
+    if (!compiled) {
+        double start = now_ms();
+        compiled = compile(&session->compiler, &session->feed, stage_count() - 1, error);
+        if (!compiled)
+            return NULL;
+        if (session->plan_count == MAX_PLANS)
+            compiled_free(session->plans[--session->plan_count]);
+        index = session->plan_count++;
+        session->plans_built++;
+        session->plan_ms = now_ms() - start;
+    }
+    memmove(session->plans + 1, session->plans, (size_t)index * sizeof(Compiled *));
+    session->plans[0] = compiled;
+    return compiled;
+}
+
+static void release_results(weft_session *session) {
+    for (int i = 0; i < session->compiler.model->output_count; i++) {
+        buffer_free(session->results[i].data);
+        session->results[i].data = NULL;
+    }
+}
+
+/* A kernel counts rows within its shard. The run is repeated on one device, so that a bad index
+ * gets the same message on any number of them. */
+static void restate_on_one_device(weft_session *session, Error *error) {
+    if (error->status != STATUS_BAD_INPUT || session->devices.count == 1)
+        return;
+    Compiler alone = session->compiler;
+    alone.passes.device_count = 1;
+    Error again;
+    Compiled *compiled = compile(&alone, &session->feed, stage_count() - 1, &again);
+    if (compiled && plan_run(compiled->plan, session->feed.data, session->results, NULL, &again))
+        release_results(session);
+    else if (again.status == STATUS_BAD_INPUT)
+        *error = again;
+    compiled_free(compiled);
+}
+
+static bool hand_over(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
+    const Model *model = session->compiler.model;
+    for (size_t i = 0; i < count; i++) {
+        Tensor *result = &session->results[find_output(model, &outputs[i], error)];
+        if (!result->data)
+            return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" is asked for twice",
+                        outputs[i].name);
+        outputs[i].tensor = malloc(sizeof(weft_tensor));
+        if (!outputs[i].tensor)
+            return FAIL_MEMORY(error);
+        *outputs[i].tensor = (weft_tensor){*result, true};
+        result->data = NULL;
+    }
+    return true;
+}
+
+static bool run(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
+    Compiled *compiled = find_plan(session, error);
+    if (!compiled)
+        return false;
+    text_release(&session->trace);
+    if (!plan_run(compiled->plan, session->feed.data, session->results,
+                  session->traces ? &session->trace : NULL, error)) {
+        restate_on_one_device(session, error);
+        return false;
+    }
+    bool handed = hand_over(session, outputs, count, error);
+    release_results(session);
+    for (size_t i = 0; !handed && i < count; i++) {
+        weft_tensor_free(outputs[i].tensor);
+        outputs[i].tensor = NULL;
+    }
+    return handed;
+}
+
+static bool check_outputs(const Model *model, const weft_binding *outputs, size_t count,
+                          Error *error) {
+    for (size_t i = 0; i < count; i++) {
+        if (find_output(model, &outputs[i], error) < 0)
+            return false;
+        if (outputs[i].tensor)
+            return FAIL(error, STATUS_BAD_ARGUMENT,
+                        "the tensor of output \"%s\" must be null before a run", outputs[i].name);
+    }
+    return true;
+}
+
+weft_status weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
+                             weft_binding *outputs, size_t output_count,
+                             const weft_options *options) {
+    Error *error = thread_error();
+    if (!GIVEN(session) || (input_count > 0 && !GIVEN(inputs)) ||
+        (output_count > 0 && !GIVEN(outputs)) ||
+        !options_check(options, (const char *const[]){NULL}, error))
+        return WEFT_BAD_ARGUMENT;
+    const Model *model = session->compiler.model;
+    pthread_mutex_lock(&session->turn);
+    bool ran = bind_inputs(model, inputs, input_count, true, &session->feed, error) &&
+               check_outputs(model, outputs, output_count, error) &&
+               run(session, outputs, output_count, error);
+    pthread_mutex_unlock(&session->turn);
+    return status_of(ran);
+}
+
+static bool find_stage(const char *name, int *stage, Error *error) {
+    Text names = {0};
+    for (*stage = 0; *stage < stage_count(); ++*stage) {
+        const char *candidate = weft_stage_name((size_t)*stage);
+        if (name ? strcmp(name, candidate) == 0 : *stage == stage_count() - 1)
+            break;
+        text_format(&names, "%s%s", *stage ? ", " : "", candidate);
+    }
+    bool found = *stage < stage_count() ||
+                 FAIL(error, STATUS_BAD_ARGUMENT, "there is no stage \"%s\"; the stages are: %s",
+                      name, text_view(&names));
+    text_release(&names);
+    return found;
+}
+
+static bool print_stage(weft_session *session, int stage, Text *text, Error *error) {
+    Compiled *compiled = compile(&session->compiler, &session->feed, stage, error);
+    if (compiled && compiled->plan)
+        plan_print(compiled->plan, text);
+    else if (compiled)
+        graph_print(compiled->graph, text);
+    bool printed = compiled != NULL;
+    compiled_free(compiled);
+    return printed;
+}
+
+weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count, const weft_options *options, char **text) {
+    if (!GIVEN(text))
+        return WEFT_BAD_ARGUMENT;
+    *text = NULL;
+    Error *error = thread_error();
+    int stage = 0;
+    if (!GIVEN(session) || (input_count > 0 && !GIVEN(inputs)) ||
+        !options_check(options, (const char *const[]){"after", NULL}, error) ||
+        !find_stage(option_text(options, "after"), &stage, error))
+        return WEFT_BAD_ARGUMENT;
+    Text listing = {0};
+    pthread_mutex_lock(&session->turn);
+    bool printed =
+        bind_inputs(session->compiler.model, inputs, input_count, false, &session->feed, error) &&
+        print_stage(session, stage, &listing, error);
+    pthread_mutex_unlock(&session->turn);
+    return give_text(&listing, printed, text);
+}
+
+weft_status weft_session_trace(weft_session *session, char **json) {
+    if (!GIVEN(json))
+        return WEFT_BAD_ARGUMENT;
+    *json = NULL;
+    if (!GIVEN(session))
+        return WEFT_BAD_ARGUMENT;
+    Text copy = {0};
+    pthread_mutex_lock(&session->turn);
+    text_append(&copy, text_view(&session->trace));
+    copy.failed = copy.failed || session->trace.failed;
+    pthread_mutex_unlock(&session->turn);
+    bool recorded = copy.length > 0 || copy.failed ||
+                    FAIL(thread_error(), STATUS_BAD_ARGUMENT, "there is no trace: %s",
+                         session->traces ? "the latest run did not succeed, or there was none"
+                                         : "the session was made without the option trace");
+    return give_text(&copy, recorded, json);
+}
+
+weft_status weft_session_statistic(weft_session *session, const char *name, double *value) {
+    if (!GIVEN(session) || !GIVEN(name) || !GIVEN(value))
+        return WEFT_BAD_ARGUMENT;
+    pthread_mutex_lock(&session->turn);
+    ExecutorStatistics held = executor_statistics(session->compiler.executor);
+    const struct {
+        const char *name;
+        double value;
+    } figures[] = {
+        {"devices", session->devices.count},
+        {"threads", session->devices.threads},
+        {"plans_built", (double)session->plans_built},
+        {"plan_ms", session->plan_ms},
+        {"weights_prepared", (double)held.weights_prepared},
+        {"weight_bytes", (double)held.weight_bytes},
+        {"arena_bytes", (double)held.arena_bytes},
+    };
+    pthread_mutex_unlock(&session->turn);
+    for (int i = 0; i < COUNT_OF(figures); i++) {
+        if (strcmp(figures[i].name, name) == 0) {
+            *value = figures[i].value;
+            return WEFT_OK;
+        }
+    }
+    return status_of(
+        FAIL(thread_error(), STATUS_BAD_ARGUMENT, "there is no statistic \"%s\"", name));
+}

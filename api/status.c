@@ -1,0 +1,37 @@
+#include "api/handles.h"
+
+#include <stdlib.h>
+
+_Static_assert((int)STATUS_INTERNAL == WEFT_INTERNAL_ERROR &&
+                   (int)STATUS_DEVICE == WEFT_DEVICE_ERROR,
+               "the statuses have the same numbers");
+
+Error *thread_error(void) {
+    static _Thread_local Error error;
+    return &error;
+}
+
+weft_status status_of(bool succeeded) {
+    if (succeeded)
+        return WEFT_OK;
+    Status status = thread_error()->status;
+    return status == STATUS_OK ? WEFT_INTERNAL_ERROR : (weft_status)status;
+}
+
+weft_status give_text(Text *text, bool written, char **result) {
+    *result = written ? text_finish(text, thread_error()) : NULL;
+    text_release(text);
+    return status_of(*result != NULL);
+}
+
+const char *weft_version(void) {
+    return WEFT_VERSION;
+}
+
+const char *weft_last_error(void) {
+    return thread_error()->message;
+}
+
+void weft_text_free(char *text) {
+    free(text);
+}

@@ -1,0 +1,112 @@
+#include "api/handles.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *weft_type_name(weft_type type) {
+    return dtype_name((DType)type);
+}
+
+size_t weft_type_size(weft_type type) {
+    return dtype_size((DType)type);
+}
+
+static bool describe(weft_type type, size_t rank, const int64_t *dims, Tensor *tensor,
+                     Error *error) {
+    if (weft_type_size(type) == 0)
+        return FAIL(error, STATUS_BAD_ARGUMENT, "%d is not a weft_type of a tensor", (int)type);
+    if (rank > MAX_RANK)
+        return FAIL(error, STATUS_UNSUPPORTED, "a tensor has %zu axes; the limit is %d", rank,
+                    MAX_RANK);
+    if (rank > 0 && !dims)
+        return FAIL(error, STATUS_BAD_ARGUMENT, "a tensor has %zu axes but dims is null", rank);
+    *tensor = (Tensor){.dtype = (DType)type, .shape.rank = (int)rank};
+    for (size_t axis = 0; axis < rank; axis++) {
+        if (dims[axis] < 0)
+            return FAIL(error, STATUS_BAD_ARGUMENT, "axis %zu of a tensor has the length %" PRId64,
+                        axis, dims[axis]);
+        tensor->shape.dim[axis] = dims[axis];
+    }
+    return shape_check(&tensor->shape, error);
+}
+
+/* If that fails, data that the handle would have owned is released. */
+static weft_status give_tensor(const Tensor *tensor, bool owns_data, weft_tensor **handle) {
+    *handle = malloc(sizeof **handle);
+    if (*handle) {
+        **handle = (weft_tensor){*tensor, owns_data};
+        return WEFT_OK;
+    }
+    if (owns_data)
+        buffer_free(tensor->data);
+    return status_of(FAIL_MEMORY(thread_error()));
+}
+
+weft_status weft_tensor_create(weft_type type, size_t rank, const int64_t *dims,
+                               weft_tensor **tensor) {
+    if (!GIVEN(tensor))
+        return WEFT_BAD_ARGUMENT;
+    *tensor = NULL;
+    Tensor made;
+    if (!describe(type, rank, dims, &made, thread_error()))
+        return status_of(false);
+    made.data = buffer_allocate(tensor_bytes(&made));
+    if (!made.data)
+        return status_of(FAIL(thread_error(), STATUS_NO_MEMORY,
+                              "out of memory for a tensor of %zu bytes", tensor_bytes(&made)));
+    memset(made.data, 0, tensor_bytes(&made));
+    return give_tensor(&made, true, tensor);
+}
+
+weft_status weft_tensor_wrap(weft_type type, size_t rank, const int64_t *dims, void *data,
+                             weft_tensor **tensor) {
+    if (!GIVEN(tensor))
+        return WEFT_BAD_ARGUMENT;
+    *tensor = NULL;
+    Tensor made;
+    if (!describe(type, rank, dims, &made, thread_error()))
+        return status_of(false);
+    if ((uintptr_t)data % weft_type_size(type) != 0)
+        return status_of(FAIL(thread_error(), STATUS_BAD_ARGUMENT,
+                              "%s data must be aligned to %zu bytes, but lies at %p",
+                              weft_type_name(type), weft_type_size(type), data));
+    made.data = data;
+    return give_tensor(&made, false, tensor);
+}
+
+weft_status weft_tensor_load(const char *path, weft_tensor **tensor) {
+    if (!GIVEN(tensor))
+        return WEFT_BAD_ARGUMENT;
+    *tensor = NULL;
+    Tensor loaded;
+    if (!GIVEN(path) || !tensor_load(path, &loaded, thread_error()))
+        return status_of(false);
+    return give_tensor(&loaded, true, tensor);
+}
+
+void weft_tensor_free(weft_tensor *tensor) {
+    if (tensor && tensor->owns_data)
+        buffer_free(tensor->tensor.data);
+    free(tensor);
+}
+
+weft_type weft_tensor_type(const weft_tensor *tensor) {
+    return tensor ? (weft_type)tensor->tensor.dtype : WEFT_UNDEFINED;
+}
+
+size_t weft_tensor_rank(const weft_tensor *tensor) {
+    return tensor ? (size_t)tensor->tensor.shape.rank : 0;
+}
+
+const int64_t *weft_tensor_dims(const weft_tensor *tensor) {
+    return tensor ? tensor->tensor.shape.dim : NULL;
+}
+
+size_t weft_tensor_bytes(const weft_tensor *tensor) {
+    return tensor ? tensor_bytes(&tensor->tensor) : 0;
+}
+
+void *weft_tensor_data(const weft_tensor *tensor) {
+    return tensor ? tensor->tensor.data : NULL;
+}
