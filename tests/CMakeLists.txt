@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-set(parts weft weft_executor weft_kernels weft_passes weft_onnx weft_graph)
+set(parts weft_api)
 
 # Each unit/test_*.c is a cmocka program; the other files there are shared by them.
 file(GLOB programs CONFIGURE_DEPENDS unit/test_*.c)
