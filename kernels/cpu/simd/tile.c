@@ -13,8 +13,18 @@ typedef struct {
 
 typedef Vec Sums[MAX_TILE_ROWS][PANEL_VECTORS];
 
-#define EACH_ROW(r) UNROLLED for (int r = 0; r < shape.rows; r++)
-#define EACH_VECTOR(v) UNROLLED for (int64_t v = 0; v < shape.vectors; v++)
+/* A sanitizer takes minutes to instrument all the unrolled shapes. It gets the same code once, with
+ * the shape as a variable. */
+#ifdef SIMD_SANITIZED
+#define TILE_FUNCTION static __attribute__((noinline))
+#define TILE_LOOP for
+#else
+#define TILE_FUNCTION SIMD_INLINE
+#define TILE_LOOP UNROLLED for
+#endif
+
+#define EACH_ROW(r) TILE_LOOP (int r = 0; r < shape.rows; r++)
+#define EACH_VECTOR(v) TILE_LOOP (int64_t v = 0; v < shape.vectors; v++)
 
 /* No instruction. Without it GCC moves the sums from register to register in an unrolled loop, and
  * spills some. */
@@ -55,8 +65,7 @@ SIMD_INLINE void start_sums(TileShape shape, const Product *product, const Row *
 SIMD_INLINE void prefetch_rows(TileShape shape, const float *data, int64_t pitch, const Row *rows) {
     EACH_ROW (r) {
         const float *row = data + rows[r].result * pitch;
-        UNROLLED
-        for (int i = 0; i < shape.vectors * VEC_LANES; i += LINE_FLOATS)
+        TILE_LOOP (int i = 0; i < shape.vectors * VEC_LANES; i += LINE_FLOATS)
             __builtin_prefetch(row + i);
     }
 }
@@ -245,7 +254,7 @@ SIMD_INLINE void store_sums(TileShape shape, const Product *product, const Row *
     }
 }
 
-SIMD_INLINE void multiply_tile(TileShape shape, Product *product, const Row *rows) {
+TILE_FUNCTION void multiply_tile(TileShape shape, Product *product, const Row *rows) {
     Sums sums;
     const float *a[MAX_TILE_ROWS];
     start_sums(shape, product, rows, sums);
