@@ -1,11 +1,12 @@
 weft_part(kernels cpu/*.c portable/*.c)
 target_link_libraries(weft_kernels PUBLIC weft_graph Threads::Threads)
 
-# The portable kernels leave their inner loops to the vectorizer, which does little below -O3.
+# The portable kernels leave their inner loops to the vectorizer, which does little below -O3 or
+# where a comparison of floats may trap.
 file(GLOB portable_sources CONFIGURE_DEPENDS portable/*.c)
 if(NOT WEFT_SANITIZE)
   set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS
-                              $<$<CONFIG:Release,RelWithDebInfo>:-O3>)
+                              "$<$<CONFIG:Release,RelWithDebInfo>:-O3>;-fno-trapping-math")
 endif()
 
 # The files of cpu/simd/ are compiled once for each instruction set. Nothing else gets these flags,

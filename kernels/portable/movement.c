@@ -5,13 +5,15 @@
 
 enum { TO, FROM };
 
-/* Rows up to this size move as single items, so that the inner loop runs over many of them. */
-enum { SHORT_ROW_BYTES = 256 };
+/* The inner loop should be a long one. So a short contiguous row moves as a single item, and rows
+ * of a few strided elements move column by column, as many at once as stay in the cache. */
+enum { SHORT_ROW_BYTES = 256, FEW_COLUMNS = 8, CACHED_ROWS = 256 };
 
+/* Each step of the walk moves `columns` items. All is counted in elements. */
 typedef struct {
     Walk walk;
     int64_t start[2];
-    int64_t item; /* in elements */
+    int64_t item, columns, column_step[2];
 } Move;
 
 /* The work is counted in elements of the output, taken move by move. */
@@ -22,12 +24,14 @@ static void run_move(const Work *work, int input, int64_t begin, int64_t end) {
     const char *from = input_at(work, input, move->start[FROM]);
     int64_t to_step = walk_step(&move->walk, TO) * size;
     int64_t from_step = walk_step(&move->walk, FROM) * size;
-    int64_t first = begin / move->item;
+    int64_t step_elements = move->item * move->columns, first = begin / step_elements;
     Cursor cursor = cursor_at(&move->walk, first);
-    for (int64_t left = end / move->item - first, run; left > 0; left -= run) {
-        run = cursor_run(&cursor, left);
-        copy_strided(to + cursor.offset[TO] * size, to_step, from + cursor.offset[FROM] * size,
-                     from_step, run, (size_t)(move->item * size));
+    for (int64_t left = end / step_elements - first, run; left > 0; left -= run) {
+        run = cursor_run(&cursor, move->columns > 1 ? min_int(left, CACHED_ROWS) : left);
+        for (int64_t column = 0; column < move->columns; column++)
+            copy_strided(to + (cursor.offset[TO] + column * move->column_step[TO]) * size, to_step,
+                         from + (cursor.offset[FROM] + column * move->column_step[FROM]) * size,
+                         from_step, run, (size_t)(move->item * size));
         cursor_advance(&cursor, run);
     }
 }
@@ -35,7 +39,8 @@ static void run_move(const Work *work, int input, int64_t begin, int64_t end) {
 static void run_moves(const Work *work, int64_t begin, int64_t end) {
     const Move *moves = *(Move *const *)work->state;
     for (int input = 0; input < work->input_count && end > 0; input++) {
-        int64_t elements = shape_elements(&moves[input].walk.shape) * moves[input].item;
+        const Move *move = &moves[input];
+        int64_t elements = shape_elements(&move->walk.shape) * move->item * move->columns;
         if (begin < elements && elements > 0)
             run_move(work, input, max_int(begin, 0), min_int(end, elements));
         begin -= elements;
@@ -48,9 +53,16 @@ static void settle(Move *move, DType dtype) {
     walk_simplify(walk);
     int64_t row = walk->shape.dim[walk->shape.rank - 1];
     bool contiguous = walk_step(walk, TO) == 1 && walk_step(walk, FROM) == 1;
-    move->item = 1;
-    if (contiguous && walk->shape.rank > 1 && (size_t)row * dtype_size(dtype) <= SHORT_ROW_BYTES) {
+    move->item = move->columns = 1;
+    if (walk->shape.rank == 1)
+        return;
+    if (contiguous && (size_t)row * dtype_size(dtype) <= SHORT_ROW_BYTES) {
         move->item = row;
+        walk->shape.rank--;
+    } else if (row <= FEW_COLUMNS && row < walk->shape.dim[walk->shape.rank - 2]) {
+        move->columns = row;
+        move->column_step[TO] = walk_step(walk, TO);
+        move->column_step[FROM] = walk_step(walk, FROM);
         walk->shape.rank--;
     }
 }

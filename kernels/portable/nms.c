@@ -7,7 +7,7 @@
 
 enum { BOXES, SCORES, OVERLAP_THRESHOLD, SCORE_THRESHOLD };
 
-/* Skipping groups of scores is a loop that the compiler can vectorize. */
+/* Scores and boxes are tested a group at a time, in loops that the compiler can vectorize. */
 enum { GROUP = 32 };
 
 static float threshold(const Work *work, int input) {
@@ -42,11 +42,32 @@ static int64_t list_candidates(const Work *work, int64_t line, Ranked *candidate
     return count;
 }
 
-static bool is_suppressed(const Box *box, const Box *kept, int64_t count, float overlap) {
-    for (int64_t i = 0; i < count; i++)
-        if (boxes_overlap(box, &kept[i], overlap))
-            return true;
-    return false;
+/* Kept boxes, field by field, so that one vector holds the same field of several. */
+typedef struct {
+    float low[2][GROUP], high[2][GROUP], area[GROUP];
+} BoxGroup;
+
+static void keep_box(BoxGroup *kept, int64_t count, const Box *box) {
+    BoxGroup *group = &kept[count / GROUP];
+    int64_t i = count % GROUP;
+    for (int axis = 0; axis < 2; axis++) {
+        group->low[axis][i] = box->low[axis];
+        group->high[axis][i] = box->high[axis];
+    }
+    group->area[i] = box->area;
+}
+
+static bool is_suppressed(const Box *box, const BoxGroup *kept, int64_t count, float overlap) {
+    int found = 0;
+    for (const BoxGroup *group = kept; count > 0 && !found; group++, count -= GROUP) {
+        for (int i = 0, length = (int)min_int(count, GROUP); i < length; i++) {
+            Box other = {{group->low[0][i], group->low[1][i]},
+                         {group->high[0][i], group->high[1][i]},
+                         group->area[i]};
+            found |= -(int)boxes_overlap(box, &other, overlap);
+        }
+    }
+    return found != 0;
 }
 
 static void suppress_in_line(const Work *work, int64_t line) {
@@ -56,7 +77,7 @@ static void suppress_in_line(const Work *work, int64_t line) {
     int32_t *y = output_at(work, 0, line * limit);
     float overlap = threshold(work, OVERLAP_THRESHOLD);
     Ranked *candidates = work->memory;
-    Box *kept = (Box *)(candidates + boxes);
+    BoxGroup *kept = (BoxGroup *)(candidates + boxes);
     int64_t left = list_candidates(work, line, candidates);
     heap_build(candidates, left);
     for (; left > 0 && count < limit; left--) {
@@ -64,7 +85,7 @@ static void suppress_in_line(const Work *work, int64_t line) {
         Box box = load_box(work->inputs[BOXES].dtype, work->in[BOXES], first_box + index,
                            work->attrs->center_boxes);
         if (!is_suppressed(&box, kept, count, overlap)) {
-            kept[count] = box;
+            keep_box(kept, count, &box);
             y[count++] = (int32_t)index;
         }
     }
@@ -80,8 +101,8 @@ static void suppress_in_lines(const Work *work, int64_t begin, int64_t end) {
 static bool prepare_nms(CpuKernel *kernel, Error *error) {
     const Operand *y = &kernel->call.outputs[0];
     int64_t boxes = operand_row(&kernel->call.inputs[SCORES]);
-    size_t memory =
-        (size_t)boxes * sizeof(Ranked) + (size_t)min_int(boxes, operand_row(y)) * sizeof(Box);
+    int64_t groups = divide_up(min_int(boxes, operand_row(y)), GROUP);
+    size_t memory = (size_t)boxes * sizeof(Ranked) + (size_t)groups * sizeof(BoxGroup);
     Division division = {suppress_in_lines, operand_rows(y), 5 * (double)boxes,
                          .memory_bytes = memory};
     return divide_work(kernel, &division, error);

@@ -48,6 +48,11 @@ static Number fold_block(const Work *work, Number total, int64_t offset, int64_t
     const Reduction *reduction = work->state;
     if (reduction->counts)
         return (Number){.integer = total.integer + count_nonzero(work, offset, count)};
+    if (work->inputs[0].dtype == DTYPE_BOOL) {
+        int64_t needed = reduction->combine == COMBINE_MIN ? count : 1;
+        Number verdict = {.integer = count_nonzero(work, offset, count) >= needed};
+        return combine_numbers(reduction->combine, DTYPE_I64, total, verdict);
+    }
     Number terms[ROW_BLOCK];
     load_terms(work, offset, terms, count);
     if (reduction->wide == DTYPE_F64)

@@ -1,7 +1,7 @@
 #include "kernels/portable/rows.h"
 
 #include "kernels/cpu/copy.h"
-#include "kernels/portable/bodies/elements.h"
+#include "kernels/portable/bodies/combine.h"
 #include "kernels/portable/instruction.h"
 
 void combine_row(Combine combine, DType dtype, void *into, const void *row, int64_t count) {
@@ -15,6 +15,11 @@ void combine_row(Combine combine, DType dtype, void *into, const void *row, int6
     };
     if (combine == COMBINE_REPLACE) {
         copy_bytes(into, row, (size_t)count * dtype_size(dtype));
+        return;
+    }
+    if (count == 1) {
+        Number a = load_number(dtype, into, 0), b = load_number(dtype, row, 0);
+        store_number(dtype, into, 0, combine_numbers(combine, wide_type(dtype), a, b));
         return;
     }
     Fn fn = dtype == DTYPE_BOOL ? functions[combine].on_bools : functions[combine].on_numbers;

@@ -28,13 +28,13 @@ static inline float shared_length(const Box *a, const Box *b, int axis) {
     return high - low;
 }
 
-/* Whether the intersection over the union exceeds the threshold. */
+/* Whether the intersection over the union exceeds the threshold. It has no branch, since none could
+ * be predicted. */
 static inline bool boxes_overlap(const Box *a, const Box *b, float threshold) {
     float height = shared_length(a, b, 0), width = shared_length(a, b, 1);
-    if (!((height < width ? height : width) > 0))
-        return false;
     float shared = height * width, united = a->area + b->area - shared;
-    return shared > 0 && a->area > 0 && b->area > 0 && united > 0 && shared / united > threshold;
+    return (height > 0) & (shared > 0) & (a->area > 0) & (b->area > 0) & (united > 0) &
+           (shared / united > threshold);
 }
 
 #endif

@@ -50,17 +50,27 @@ SPECIALIZED double load_real(DType dtype, const void *data, int64_t index) {
     }
 }
 
+/* NaN gives 0. */
+static inline double clamp_real(double x, double low, double high) {
+    x = x == x ? x : 0;
+    x = x > low ? x : low;
+    return x < high ? x : high;
+}
+
 /* These truncate, and give 0 for NaN. */
 SPECIALIZED int64_t saturate_signed(double x, int bits) {
     int64_t largest = (int64_t)(~(uint64_t)0 >> (64 - bits));
     double limit = (double)((uint64_t)1 << bits);
+    if (bits < 32)
+        return (int32_t)clamp_real(x, -limit, limit - 1);
     return x >= limit ? largest : x > -limit ? (int64_t)x : x < 0 ? -largest - 1 : 0;
 }
 
 SPECIALIZED uint64_t saturate_unsigned(double x, int bits) {
-    if (bits < 64)
-        return (uint64_t)saturate_signed(x > 0 ? x : 0, bits);
-    return x >= 18446744073709551616.0 ? ~(uint64_t)0 : x > 0 ? (uint64_t)x : 0;
+    uint64_t largest = ~(uint64_t)0 >> (64 - bits);
+    if (bits < 32)
+        return (uint64_t)(int32_t)clamp_real(x, 0, (double)largest);
+    return x >= (double)largest ? largest : x > 0 ? (uint64_t)x : 0;
 }
 
 /* Rounds to a float type; truncates and saturates to an integer type. */

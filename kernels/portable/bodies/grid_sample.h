@@ -39,6 +39,7 @@ static inline void add_grid_tap(GridTaps *taps, int64_t position, double weight)
     taps->count += position != OUTSIDE;
 }
 
+/* Padding applies to each tap and not to the coordinate, as in PyTorch and ONNX Runtime. */
 static inline void grid_taps(const GridSample *grid, double x, int64_t length, GridTaps *taps) {
     const double cubic_coefficient = -0.75;
     taps->count = 0;
@@ -46,9 +47,6 @@ static inline void grid_taps(const GridSample *grid, double x, int64_t length, G
         add_grid_tap(taps, grid_position(grid, (int64_t)rint(x), length), 1);
         return;
     }
-    double margin = grid->align_corners ? 0 : 0.5, last = (double)(length - 1);
-    if (grid->padding == PAD_EDGE && (x < -margin || x > last + margin))
-        x = x < 0 ? 0 : last;
     int radius = filter_radius(grid->sampling);
     int64_t below = (int64_t)x - ((double)(int64_t)x > x);
     for (int64_t position = below + 1 - radius; position <= below + radius; position++)

@@ -5,7 +5,7 @@
 #include "kernels/portable/bodies/prelude.h"
 
 static inline bool index_is_valid(int64_t index, int64_t length) {
-    return index >= -length && index < length;
+    return (uint64_t)index + (uint64_t)length < 2 * (uint64_t)length;
 }
 
 /* For a valid index. */
