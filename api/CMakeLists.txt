@@ -5,7 +5,7 @@ target_compile_definitions(weft_api PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 
 # Both libraries are made of one object in which only weft_* is global. Otherwise the static one
 # would clash with a program's own graph_create or error_set.
-set(parts weft_api weft_onnx weft_passes weft_executor weft_kernels weft_graph)
+set(parts weft_api weft_onnx weft_onnx_schema weft_passes weft_executor weft_kernels weft_graph)
 list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
 set(object ${CMAKE_CURRENT_BINARY_DIR}/weft.o)
 add_custom_command(
