@@ -154,7 +154,7 @@ static bool prepare_resize(CpuKernel *kernel, Error *error) {
     rows.rank = (int)max_int(rows.rank - 1, 0);
     ResizePlan plan = {.last = rows.rank};
     walk_start(&plan.rows, &rows);
-    int64_t strides[MAX_RANK];
+    int64_t strides[MAX_RANK] = {0};
     operand_strides(&kernel->call.inputs[0], strides);
     double cost = 20 + 0.5 * (double)operand_row(y);
     for (int axis = 0; axis < y->shape.rank; axis++) {
