@@ -305,7 +305,7 @@ static bool run_case(const Case *test, bool pitched, Error *error) {
     Call call = {node->op, &node->attrs, inputs, node->output_count, operands, operands + inputs};
     bool done = launch(&call, (const void *const *)data, data + inputs, error);
     for (int i = 0; i < count; i++) {
-        if (done && i >= inputs)
+        if (done && i >= inputs && data[i])
             check_output(test, &operands[i], data[i], graph->outputs[i - inputs]->node->attrs.data);
         free(data[i]);
     }
