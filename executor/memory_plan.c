@@ -1,14 +1,16 @@
 /* Gives each storage an offset in its device's arena, or a slot if its size is not known.
  *
- * It walks the schedule as an allocator would. A storage may take another's bytes only if, by the
- * vector clocks, every use of the other ends before any of its own begins. */
+ * A storage may take another's bytes only if, by the vector clocks, every use of the other ends
+ * before any of its own begins. A walk of the schedule places them as an allocator would. Placing
+ * the largest first usually packs them tighter but takes quadratic time, so that is tried as well
+ * where there are few. */
 #include "executor/planner.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* These bound the work for one storage, so that planning takes linear time. */
-enum { MAX_HOLES = 512, MAX_IDLE_SLOTS = 64 };
+enum { MAX_HOLES = 512, MAX_IDLE_SLOTS = 64, MAX_PACKED_STORAGES = 1024 };
 
 typedef struct {
     Storage *storage; /* null if it is not used, or needs no place */
@@ -16,6 +18,7 @@ typedef struct {
     int *birth;       /* by lane: what has ended before any use begins */
     int *death;       /* by lane: one past the last use */
     bool live;
+    size_t offset, end; /* where placing the largest first would put it */
 } Lifetime;
 
 typedef struct {
@@ -170,6 +173,57 @@ static void return_bytes(const Planner *planner, Heap *heap, Lifetime *lifetime)
     heap->holes[at] = (Hole){lifetime->storage->offset, padded_bytes(lifetime->storage), lifetime};
 }
 
+/* ---- The largest first ---- */
+
+static int compare_sizes(const void *left, const void *right) {
+    const Lifetime *a = *(const Lifetime *const *)left, *b = *(const Lifetime *const *)right;
+    if (a->storage->bytes != b->storage->bytes)
+        return a->storage->bytes > b->storage->bytes ? -1 : 1;
+    return a->first != b->first ? a->first - b->first : a->storage->id - b->storage->id;
+}
+
+/* Puts list[count] at the lowest offset that is free for all its life, which keeps the warm part of
+ * the arena small. Those before it are in order of offset, and it joins them. */
+static size_t place_lowest(const Planner *planner, Lifetime **list, int count) {
+    Lifetime *lifetime = list[count];
+    size_t offset = 0, bytes = padded_bytes(lifetime->storage);
+    for (int i = 0; i < count && list[i]->offset < offset + bytes; i++)
+        if (list[i]->end > offset && !ends_before(planner, list[i], lifetime) &&
+            !ends_before(planner, lifetime, list[i]))
+            offset = list[i]->end;
+    lifetime->offset = offset;
+    lifetime->end = offset + bytes;
+    for (; count > 0 && list[count - 1]->offset > offset; count--)
+        list[count] = list[count - 1];
+    list[count] = lifetime;
+    return lifetime->end;
+}
+
+/* Replaces the device's offsets unless that makes its arena larger. */
+static void pack_largest_first(const Planner *planner, Lifetime *lifetimes, int device,
+                               Lifetime **list) {
+    Block *block = planner->block;
+    int count = 0;
+    for (int id = 0; id < block->storage_count; id++) {
+        const Storage *storage = lifetimes[id].storage;
+        if (storage && storage->kind == STORAGE_ARENA && storage->device == device)
+            list[count++] = &lifetimes[id];
+    }
+    if (count > MAX_PACKED_STORAGES)
+        return;
+    qsort((void *)list, (size_t)count, sizeof(Lifetime *), compare_sizes);
+    size_t top = 0;
+    for (int i = 0; i < count; i++) {
+        size_t end = place_lowest(planner, list, i);
+        top = end > top ? end : top;
+    }
+    if (top > block->arena_bytes[device])
+        return;
+    block->arena_bytes[device] = top;
+    for (int i = 0; i < count; i++)
+        list[i]->storage->offset = list[i]->offset;
+}
+
 /* ---- Slots ---- */
 
 static void forget_idle_slot(Heap *heap, int at) {
@@ -254,7 +308,8 @@ bool plan_memory(Planner *planner) {
     int device_count = planner->executor->device_count;
     Lifetime *lifetimes = SCRATCH_NEW(planner, Lifetime, block->storage_count);
     Heap *heaps = SCRATCH_NEW(planner, Heap, device_count);
-    if (!lifetimes || !heaps || !find_lifetimes(planner, lifetimes))
+    Lifetime **list = SCRATCH_NEW(planner, Lifetime *, block->storage_count);
+    if (!lifetimes || !heaps || !list || !find_lifetimes(planner, lifetimes))
         return false;
     for (int device = 0; device < device_count; device++) {
         heaps[device].holes = SCRATCH_NEW(planner, Hole, min_int(MAX_HOLES, block->storage_count));
@@ -269,7 +324,9 @@ bool plan_memory(Planner *planner) {
             return_memory(planner, heaps, lifetimes, block->steps[i]);
         }
     }
-    for (int device = 0; device < device_count; device++)
+    for (int device = 0; device < device_count; device++) {
         block->arena_bytes[device] = heaps[device].top;
+        pack_largest_first(planner, lifetimes, device, list);
+    }
     return true;
 }

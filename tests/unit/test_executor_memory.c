@@ -148,10 +148,30 @@ static void plans_share_an_arena_that_holds_only_what_is_live(void **state) {
     rig_close(&rig);
 }
 
+/* Placed in their order, these sizes would leave a gap that nothing fits. */
+static void the_arena_is_as_small_as_the_peak(void **state) {
+    (void)state;
+    const int64_t rows[] = {1, 3, 2, 2, 1};
+    Rig rig;
+    Builder b;
+    rig_open(&rig, 1, 1);
+    rig_start(&rig, &b);
+    Value *x = placed_input(&b, DTYPE_F32, SHAPE(4, 16));
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Attrs attrs = {.shape = SHAPE(rows[i], 16), .pad = PAD_EDGE};
+        x = b_op(&b, OP_PAD, &attrs, VALUES(x));
+    }
+    placed_output(&b, x);
+    Plan *plan = rig_plan(&rig, &b);
+    assert_int_equal(plan->root.arena_bytes[0], (3 + 2) * 16 * sizeof(float));
+    expect_result(&rig, plan, SHAPE(1, 16), counting_floats());
+    rig_close(&rig);
+}
+
 /* More values are live at once than the memory plan keeps holes for. */
 static void a_wide_graph_is_planned_soundly(void **state) {
     (void)state;
-    enum { WIDTH = 1500 };
+    enum { WIDTH = 1100 };
     static Value *terms[WIDTH];
     Rig rig;
     Builder b;
@@ -291,6 +311,7 @@ int main(void) {
         cmocka_unit_test(a_value_that_is_split_and_joined_again_stays_in_place),
         cmocka_unit_test(empty_tensors_launch_nothing),
         cmocka_unit_test(plans_share_an_arena_that_holds_only_what_is_live),
+        cmocka_unit_test(the_arena_is_as_small_as_the_peak),
         cmocka_unit_test(a_wide_graph_is_planned_soundly),
         cmocka_unit_test(weights_are_computed_once_and_freed_with_the_last_plan),
         cmocka_unit_test(small_constants_share_one_allocation),

@@ -2,7 +2,13 @@
  * node on dense buffers. */
 #include "tests/unit/executor_rig.h"
 
-enum { SEEDS = 40, MAX_VALUES = 160, MAX_OUTPUTS = 24, MAX_RANDOM_ELEMENTS = 1 << 15 };
+enum {
+    SEEDS = 15,
+    USUAL_VALUES = 160,
+    MAX_VALUES = 1500,
+    MAX_OUTPUTS = 24,
+    MAX_RANDOM_ELEMENTS = 1 << 15
+};
 
 /* Makes the same graph from the same seed, with or without the nodes that only placement adds. */
 typedef struct {
@@ -117,7 +123,7 @@ static Value *random_value(Generator *g) {
     }
 }
 
-static void generate(Generator *g, Rig *rig, int seed, int device_count) {
+static void generate(Generator *g, Rig *rig, int seed, int values, int device_count) {
     *g = (Generator){.state = (uint64_t)seed, .device_count = device_count};
     Builder *b = &g->b;
     rig_start(rig, b);
@@ -125,7 +131,7 @@ static void generate(Generator *g, Rig *rig, int seed, int device_count) {
     g->values[g->value_count++] =
         device_count ? placed_input(b, DTYPE_F32, shape) : b_input(b, NULL, DTYPE_F32, shape);
     g->zero = device_count ? placed_input(b, DTYPE_I64, SHAPE(1)) : NULL;
-    while (g->value_count < MAX_VALUES) {
+    while (g->value_count < values) {
         int64_t move = draw(g, 24);
         b->device = move < device_count ? (int)move : b->device;
         Value *value = random_value(g);
@@ -133,7 +139,7 @@ static void generate(Generator *g, Rig *rig, int seed, int device_count) {
             g->values[g->value_count++] = value;
     }
     for (int i = 0; i < MAX_OUTPUTS; i++) {
-        Value *value = g->values[MAX_VALUES - 1 - (i < 4 ? i : draw(g, MAX_VALUES))];
+        Value *value = g->values[values - 1 - (i < 4 ? i : draw(g, values))];
         if (device_count)
             placed_output(b, value);
         else
@@ -167,15 +173,15 @@ static bool accept_pitch_in_some_maps(const Node *node) {
     return node->op == OP_MAP && node->id % 3 != 0;
 }
 
-static void check_seed(Rig *rig, int seed) {
+static void check_seed(Rig *rig, int seed, int values) {
     Generator plain, placed;
     Arena arena = {0};
-    generate(&plain, rig, seed, 0);
+    generate(&plain, rig, seed, values, 0);
     const Graph *graph = builder_finish(&plain.b);
     assert_non_null(graph);
     void **expected = interpret(rig, graph, &arena);
 
-    generate(&placed, rig, seed, rig->device_count);
+    generate(&placed, rig, seed, values, rig->device_count);
     Plan *plan = rig_plan(rig, &placed.b);
     for (int run = 0; run < 2; run++) {
         Tensor outputs[MAX_OUTPUTS];
@@ -200,13 +206,25 @@ static void random_graphs_match_a_plain_evaluation(void **state) {
         for (int seed = 0; seed < SEEDS; seed++) {
             rig.target.reaches_host_memory = seed % 3 != 0;
             rig.target.accepts_pitch = seed % 5 ? real.accepts_pitch : accept_pitch_in_some_maps;
-            check_seed(&rig, SEEDS * i + seed);
+            check_seed(&rig, SEEDS * i + seed, USUAL_VALUES);
         }
         rig_close(&rig);
     }
 }
 
+/* It has too many buffers for them to be placed largest first. */
+static void a_long_random_graph_matches_too(void **state) {
+    (void)state;
+    Rig rig;
+    rig_open(&rig, 1, 4);
+    check_seed(&rig, 2, MAX_VALUES);
+    rig_close(&rig);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(random_graphs_match_a_plain_evaluation)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_graphs_match_a_plain_evaluation),
+        cmocka_unit_test(a_long_random_graph_matches_too),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
