@@ -19,3 +19,5 @@ foreach(source ${programs})
   target_compile_definitions(${name} PRIVATE SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_subdirectory(node)
