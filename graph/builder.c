@@ -99,10 +99,16 @@ static Hash hash_draft(const Builder *b, const Draft *draft) {
     return hash;
 }
 
+/* Each output needs a move to the host of its own, even where two of them are the same value. */
+static bool may_share(const Builder *b, Op op) {
+    bool delivers = b->device == HOST && (op_descriptor(op)->flags & OP_IS_MOVE);
+    return b->share && op != OP_INPUT && !delivers;
+}
+
 /* Gives an earlier node like the draft, or appends one and sets `*fresh`. */
 static Node *find_or_append(Builder *b, const Draft *draft, bool *fresh) {
     SharedNode *slot = NULL;
-    if (b->share && draft->op != OP_INPUT) {
+    if (may_share(b, draft->op)) {
         slot = shared_slot(b, hash_draft(b, draft));
         if (!slot || slot->node)
             return slot ? slot->node : NULL;
