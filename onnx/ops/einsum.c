@@ -127,9 +127,9 @@ static void remove_labels(Term *term, uint32_t axes) {
 
 static void take_diagonals(Lowering *l, Term *term) {
     Builder *b = l->b;
-    for (int axis = term->rank - 1; axis > 0 && !b->failed; axis--) {
+    for (int axis = MAX_RANK - 1; axis > 0 && !b->failed; axis--) {
         int first = axis_of(term, term->label[axis]);
-        if (first == axis)
+        if (axis >= term->rank || first == axis)
             continue;
         Dim length = dim_of(term->value, axis);
         REQUIRE_SHAPE(l, dim_may_equal(length, dim_of(term->value, first)),
