@@ -1,0 +1,210 @@
+/* The fast conv and conv_transpose against plain loops in double. */
+#include "tests/unit/contraction_check.h"
+
+typedef struct {
+    int64_t samples, space[MAX_SPATIAL_RANK];
+    int64_t groups, channels, columns; /* the last two in each group */
+    Window window;
+    bool transposed;
+} Conv;
+
+/* The input pixel under a tap of an output pixel, both in row-major order; -1 if there is none. */
+static int64_t input_pixel(const KernelCheck *check, int64_t pixel, int64_t tap) {
+    const Window *window = &check->attrs.window;
+    int64_t found = 0, stride = 1;
+    for (int axis = window->rank - 1; axis >= 0; axis--) {
+        int64_t length = check->inputs[INPUT_DATA].shape.dim[1 + axis];
+        int64_t output = pixel % check->output.shape.dim[1 + axis];
+        int64_t shift =
+            tap % window->size[axis] * window->dilation[axis] - window->pad_before[axis];
+        int64_t input = output * window->stride[axis] + shift;
+        if (check->op == OP_CONV_TRANSPOSE)
+            input = (output - shift) % window->stride[axis] == 0
+                        ? (output - shift) / window->stride[axis]
+                        : -1;
+        if (input < 0 || input >= length)
+            return -1;
+        found += input * stride;
+        stride *= length;
+        pixel /= check->output.shape.dim[1 + axis];
+        tap /= window->size[axis];
+    }
+    return found + pixel * stride;
+}
+
+static double expected_sum(const KernelCheck *check, int64_t element) {
+    const float *x = check->inputs[INPUT_DATA].data, *w = check->inputs[INPUT_WEIGHT].data;
+    int last = check->output.shape.rank - 1;
+    int64_t groups = check->attrs.groups, outputs = check->output.shape.dim[last];
+    int64_t channels = check->inputs[INPUT_DATA].shape.dim[last] / groups;
+    int64_t taps = shape_span(&check->inputs[INPUT_WEIGHT].shape, 1, last);
+    int64_t columns = outputs / groups, output = element % outputs, group = output / columns;
+    double sum = 0;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t pixel = input_pixel(check, element / outputs, tap);
+        for (int64_t c = 0; pixel >= 0 && c < channels; c++) {
+            int64_t weight =
+                check->op == OP_CONV
+                    ? (output * taps + tap) * channels + c
+                    : ((group * channels + c) * taps + tap) * columns + output % columns;
+            sum += (double)x[(pixel * groups + group) * channels + c] * w[weight];
+        }
+    }
+    return sum;
+}
+
+static int64_t output_length(const Conv *conv, int axis) {
+    const Window *window = &conv->window;
+    int64_t extent = (window->size[axis] - 1) * window->dilation[axis] + 1;
+    int64_t pads = window->pad_before[axis] + window->pad_after[axis];
+    if (conv->transposed)
+        return (conv->space[axis] - 1) * window->stride[axis] + extent - pads;
+    int64_t room = conv->space[axis] + pads - extent;
+    return room < 0 ? 0 : room / window->stride[axis] + 1;
+}
+
+static void check_conv(Conv conv) {
+    int last = conv.window.rank + 1;
+    Shape x = {last + 1, {conv.samples}}, y = x, w = x;
+    for (int axis = 0; axis < conv.window.rank; axis++) {
+        x.dim[1 + axis] = conv.space[axis];
+        w.dim[1 + axis] = conv.window.size[axis];
+        y.dim[1 + axis] = output_length(&conv, axis);
+    }
+    x.dim[last] = conv.groups * conv.channels;
+    y.dim[last] = conv.groups * conv.columns;
+    w.dim[0] = conv.transposed ? x.dim[last] : y.dim[last];
+    w.dim[last] = conv.transposed ? conv.columns : conv.channels;
+    check_contraction((KernelCheck){.op = conv.transposed ? OP_CONV_TRANSPOSE : OP_CONV,
+                                    .attrs = {.window = conv.window, .groups = conv.groups},
+                                    .inputs = {{DTYPE_F32, x}, {DTYPE_F32, w}},
+                                    .output = {DTYPE_F32, y},
+                                    .kernel = "conv_",
+                                    .sampled_inputs = 1U << INPUT_DATA,
+                                    .pack_weight = random_between(0, 1)},
+                      expected_sum);
+}
+
+static Window square(int64_t size, int64_t stride, int64_t pad) {
+    return (Window){2, {size, size}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}};
+}
+
+/* Any window over any small input, with pads that may exceed the window. */
+static Conv random_geometry(bool transposed) {
+    Conv conv = {.samples = random_between(1, 2), .transposed = transposed};
+    Window *window = &conv.window;
+    window->rank = (int)random_between(1, MAX_SPATIAL_RANK);
+    static const int64_t longest[] = {[1] = 30, [2] = 8, [3] = 3};
+    int64_t limit = window->rank == MAX_SPATIAL_RANK ? 2 : 4;
+    for (int axis = 0; axis < window->rank; axis++) {
+        do {
+            conv.space[axis] = random_between(1, longest[window->rank]);
+            window->size[axis] = random_between(1, limit + 1);
+            window->stride[axis] = random_between(1, limit);
+            window->dilation[axis] = random_between(0, 1) ? 1 : random_between(1, limit);
+            window->pad_before[axis] = random_between(transposed ? -2 : 0, limit);
+            window->pad_after[axis] = random_between(transposed ? -2 : 0, limit);
+        } while (output_length(&conv, axis) < 1 ||
+                 output_length(&conv, axis) > 2 * longest[window->rank]);
+    }
+    return conv;
+}
+
+static void sweep_geometries(bool transposed) {
+    /* Groups, and the channels and columns of each. */
+    static const int64_t widths[][3] = {{1, 1, 1},  {1, 3, 17}, {1, 5, 70}, {2, 3, 5}, {3, 1, 3},
+                                        {19, 1, 1}, {5, 1, 2},  {5, 4, 4},  {3, 2, 8}, {2, 4, 1}};
+    for (int i = 0; i < 15 * COUNT_OF(widths); i++) {
+        Conv conv = random_geometry(transposed);
+        const int64_t *width = widths[i % COUNT_OF(widths)];
+        conv.groups = width[0];
+        conv.channels = width[1];
+        conv.columns = width[2];
+        check_conv(conv);
+    }
+}
+
+static void any_window(void **state) {
+    (void)state;
+    sweep_geometries(false);
+}
+
+static void any_transposed_window(void **state) {
+    (void)state;
+    sweep_geometries(true);
+}
+
+/* The interior of a picture of one line has as many pixels as a tile has rows. */
+static void every_tile_shape(void **state) {
+    (void)state;
+    Window line = {1, {3}, {1}, {1}, {1}, {1}};
+    for (int64_t rows = 1; rows <= 9; rows++) {
+        for (int64_t columns = 7 + rows % 2; columns <= 64; columns += 8) {
+            check_conv((Conv){1, {rows + 2}, 1, 3, columns, line});
+            check_conv((Conv){1, {rows + 2}, columns, 1, 1, line});
+            check_conv((Conv){1, {rows + 2}, columns / 2, 2, 2, line});
+        }
+    }
+}
+
+static void common_layers(void **state) {
+    (void)state;
+    check_conv((Conv){2, {23, 21}, 1, 3, 64, square(7, 2, 3)});
+    check_conv((Conv){1, {32, 32}, 1, 3, 24, square(16, 16, 0)});
+    check_conv((Conv){2, {9, 9}, 1, 24, 144, square(1, 1, 0)});
+    check_conv((Conv){2, {9, 9}, 1, 40, 80, square(1, 2, 0)});
+    check_conv((Conv){2, {14, 14}, 144, 1, 1, square(3, 2, 1)});
+    check_conv((Conv){1, {7, 7}, 120, 1, 1, square(5, 1, 2)});
+    check_conv((Conv){1, {7, 7}, 32, 4, 4, square(3, 1, 1)});
+    check_conv((Conv){1, {7, 7}, 11, 8, 8, square(3, 2, 1)});
+    check_conv((Conv){1, {7, 7}, 3, 24, 72, square(3, 1, 1)});
+    check_conv((Conv){1, {6, 6}, 1, 32, 16, square(4, 2, 1), .transposed = true});
+    check_conv((Conv){1, {6, 6}, 1, 20, 70, square(1, 1, 0), .transposed = true});
+}
+
+/* The sums rest in the output between blocks of the weight, some of which a border lacks. */
+static void deep_weights(void **state) {
+    (void)state;
+    check_conv((Conv){1, {4, 3}, 1, 260, 70, square(3, 1, 1)});
+    check_conv((Conv){2, {2, 2}, 1, 2500, 20, square(1, 1, 1)});
+    check_conv((Conv){1, {2, 3}, 1, 250, 66, square(3, 2, 0), .transposed = true});
+    check_conv((Conv){1, {2103}, 66, 1, 1, {1, {2100}, {1}, {1}, {2}, {0}}});
+    check_conv((Conv){1, {18, 18}, 9, 8, 8, square(17, 1, 0)});
+}
+
+static void many_boxes(void **state) {
+    (void)state;
+    check_conv((Conv){2, {67, 71}, 1, 2, 5, square(3, 1, 1)});
+    check_conv((Conv){1, {2, 4500}, 3, 1, 1, square(3, 1, 1)});
+    check_conv((Conv){700, {2, 3}, 1, 2, 3, square(2, 1, 1)});
+    check_conv((Conv){1, {37, 41}, 1, 2, 3, square(3, 2, 1), .transposed = true});
+    check_conv((Conv){1, {3000}, 1, 2, 3, {1, {5}, {3}, {2}, {1}, {0}}, .transposed = true});
+}
+
+/* Each pixel has taps of its own, and together they need more segments than a task lists at once.
+ */
+static void window_as_large_as_the_picture(void **state) {
+    (void)state;
+    check_conv((Conv){1, {15, 15}, 3, 1, 1, square(15, 1, 7)});
+}
+
+static void empty_input(void **state) {
+    (void)state;
+    check_conv((Conv){2, {3, 3}, 1, 0, 19, square(3, 1, 1)});
+    check_conv((Conv){2, {0, 3}, 1, 4, 19, square(1, 1, 1)});
+    check_conv((Conv){2, {0, 3}, 19, 1, 1, square(1, 1, 1)});
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_window),
+        cmocka_unit_test(any_transposed_window),
+        cmocka_unit_test(every_tile_shape),
+        cmocka_unit_test(common_layers),
+        cmocka_unit_test(deep_weights),
+        cmocka_unit_test(many_boxes),
+        cmocka_unit_test(window_as_large_as_the_picture),
+        cmocka_unit_test(empty_input),
+    };
+    return cmocka_run_group_tests(tests, NULL, close_check_devices);
+}
