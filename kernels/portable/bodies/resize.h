@@ -51,7 +51,7 @@ static inline float resize_coordinate(const Resize *resize, const ResizeAxis *ax
     case COORDINATES_PYTORCH_HALF_PIXEL:
         return axis->output > 1 ? centre - 0.5F : 0;
     case COORDINATES_ALIGN_CORNERS:
-        return axis->output > 1 ? x * last / (axis->extent - 1) : 0;
+        return axis->output > 1 ? x * last / (float)(axis->output - 1) : 0;
     case COORDINATES_ASYMMETRIC:
         return x / axis->scale;
     case COORDINATES_TF_HALF_PIXEL_FOR_NN:
@@ -60,7 +60,7 @@ static inline float resize_coordinate(const Resize *resize, const ResizeAxis *ax
         if (axis->output == 1)
             return 0.5F * (axis->crop_start + axis->crop_end) * last;
         return axis->crop_start * last +
-               x * (axis->crop_end - axis->crop_start) * last / (axis->extent - 1);
+               x * (axis->crop_end - axis->crop_start) * last / (float)(axis->output - 1);
     }
 }
 
