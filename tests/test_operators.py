@@ -217,6 +217,11 @@ PICTURE_WEIGHTS = {
             "y = AveragePool<kernel_shape = [3, 3], strides = [3, 3], pads = [1, 1, 1, 1], "
             "ceil_mode = 1, count_include_pad = 1>(x)",
         ),
+        (
+            18,
+            'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">'
+            '(x, "", scales)',
+        ),
         (18, "y = GlobalLpPool<p = 3>(x) y1 = LRN<size = 3, alpha = 0.5>(x)"),
         (
             18,
@@ -282,3 +287,30 @@ def test_deformable_convolution():
     nodes = """y = DeformConv<group = 2, offset_group = 2, strides = [2, 1], dilations = [1, 2],
                               pads = [1, 0, 1, 0]>(x, w, offsets, b, mask)"""
     check(nodes, inputs, PICTURE_WEIGHTS, opset=19)
+
+
+def test_negative_pads_as_an_input():
+    check('y = Pad<mode = "wrap">(x, p)', {"x": random(3, 7), "p": ints(2, -1, -1, 3)}, opset=19)
+
+
+def test_concat_with_an_empty_vector():
+    inputs = {"x": random(2, 3), "nothing": random(0)}
+    model = build("y = Concat<axis = 1>(nothing, x, x)", inputs)
+    assert_close(run_model(model, inputs).outputs, {"y": np.tile(inputs["x"], 2)})
+
+
+@pytest.mark.parametrize("softcap", [0.0, 5.0])
+def test_attention_with_a_query_that_sees_no_key(softcap):
+    inputs = {"q": random(2, 4, 3, 8), "k": random(2, 2, 5, 8), "mask": random(3, 5) > -0.5}
+    inputs["mask"][1] = False
+    check(f"y = Attention<softcap = {softcap}>(q, k, k, mask)", inputs, opset=23)
+
+
+def test_long_integer_products_are_exact():
+    generator = np.random.default_rng(0)
+    x = generator.integers(200, 256, (2, 3, 1000), np.uint8)
+    w = generator.integers(100, 128, (1000, 20), np.int8)
+    zeros = generator.integers(-128, -100, 20, np.int8)
+    model = build('y = MatMulInteger(x, w, "", zeros)', {"x": x}, {"w": w, "zeros": zeros})
+    expected = x.astype(np.int32) @ (w.astype(np.int32) - zeros)
+    assert_close(run_model(model, {"x": x}).outputs, {"y": expected})

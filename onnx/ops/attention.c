@@ -43,7 +43,8 @@ static Value *forbid(Builder *b, Value *bias, Value *allowed, DType dtype) {
     return b_where(b, allowed, open, b_scalar(b, dtype, -INFINITY));
 }
 
-/* What is added to the scores, of rank 4; or null. */
+/* What is added to the scores, of rank 4; or null. A query that may see no key gives zeros, as in
+ * PyTorch and ONNX Runtime. */
 static Value *attention_bias(Lowering *l, const Value *query, Dim keys) {
     Builder *b = l->b;
     DType dtype = dtype_of(query);
@@ -87,6 +88,10 @@ static Value *attend_stepwise(Lowering *l, const Heads *heads) {
     }
     Value *biased = heads->bias ? b_add(b, scores, b_cast(b, heads->bias, working)) : scores;
     Value *weights = b_op(b, OP_SOFTMAX, &(Attrs){.axis = 3}, VALUES(biased));
+    if (heads->bias) {
+        Value *masked = b_unary(b, FN_IS_NAN, weights);
+        weights = b_where(b, masked, b_like(b, weights, 0), weights);
+    }
     int64_t mode = int_attribute(l, "qk_matmul_output_mode", 0);
     Value *shown = mode == PROBABILITIES ? weights : mode == BIASED ? biased : scores;
     set_output(l, SCORES_OUTPUT, b_cast(b, shown, dtype));
@@ -114,7 +119,9 @@ static Value *lower_attention(Lowering *l) {
     Value *query = join_heads(b, heads.query);
     Value *key = join_heads(b, heads.key);
     Value *value = join_heads(b, b_cast(b, heads.value, dtype_of(query)));
-    Attrs attrs = {.attention = {.heads = count, .scale = heads.scale}};
+    Attrs attrs = {.attention = {.heads = count,
+                                 .scale = heads.scale,
+                                 .zero_masked_rows = heads.bias != NULL}};
     Value *y = b_op(b, OP_ATTENTION, &attrs, VALUES(query, key, value, heads.bias));
     return joined ? y : b_move_axis(b, b_split_axis(b, y, 2, count, dim_of(heads.value, 3)), 2, 1);
 }

@@ -7,7 +7,12 @@ static Value *lower_concat(Lowering *l) {
     if (!parts)
         return NULL;
     int64_t axis = l->opset < 4 ? int_attribute(l, "axis", 1) : required_int(l, "axis");
-    return b_concat(l->b, parts, l->input_count, b_axis(l->b, axis, rank_of(parts[0])));
+    /* PyTorch and ONNX Runtime let an empty vector stand beside parts of any shape. */
+    int count = 0;
+    for (int i = 0; i < l->input_count; i++)
+        if (rank_of(parts[i]) != 1 || dim_of(parts[i], 0) != 0)
+            parts[count++] = parts[i];
+    return b_concat(l->b, parts, (int)max_int(count, 1), b_axis(l->b, axis, rank_of(parts[0])));
 }
 
 static Dim *even_lengths(Lowering *l, Dim total, int count) {
@@ -143,14 +148,16 @@ static Value *pad_value(Lowering *l, const Value *x) {
     return has_input(l, 2) && dim_of(input(l, 2), 0) != 0 ? scalar_input(l, 2) : NULL;
 }
 
+/* Leaves a pad that is not negative, and gives how much it crops. */
+static Dim take_crop(Sizes *sizes, Dim *pad) {
+    Dim asked = *pad;
+    *pad = dim_max(sizes, asked, 0);
+    return dim_subtract(sizes, *pad, asked);
+}
+
 /* Negative pads crop, and they do so before the border is mirrored or repeated. */
 static Value *crop_negative(Lowering *l, Value *x, int axis, Dim *before, Dim *after) {
-    Dim start = dim_is_static(*before) ? max_int(-*before, 0) : 0;
-    Dim cut = dim_is_static(*after) ? max_int(-*after, 0) : 0;
-    if (start == 0 && cut == 0)
-        return x;
-    *before += start;
-    *after += cut;
+    Dim start = take_crop(l->sizes, before), cut = take_crop(l->sizes, after);
     Dim length = dim_subtract(l->sizes, dim_of(x, axis), dim_add(l->sizes, start, cut));
     return b_slice_axis(l->b, x, axis, start, length);
 }

@@ -70,13 +70,16 @@ static Value *per_axis(Lowering *l, int index, int axis, int rank) {
     return rank_of(operand) == 1 ? b_along(l->b, operand, axis, rank) : operand;
 }
 
-/* An input less its zero point. float64 holds sums of products of bytes exactly. */
-static Value *centered(Lowering *l, int index, int zero_index, int axis) {
-    Value *x = b_cast(l->b, input(l, index), DTYPE_F64);
+/* A tensor of bytes less its zero point, as floats. */
+static Value *centered(Lowering *l, int index, int zero_index, int axis, DType dtype) {
+    Value *x = input(l, index);
+    REQUIRE(l, dtype_of(x) == DTYPE_I8 || dtype_of(x) == DTYPE_U8,
+            "expected int8 or uint8 as input %d, found %s", index, dtype_name(dtype_of(x)));
+    x = b_cast(l->b, x, dtype);
     if (!has_input(l, zero_index))
         return x;
     Value *zero = per_axis(l, zero_index, axis < 0 ? rank_of(x) + axis : axis, rank_of(x));
-    return b_subtract(l->b, x, b_cast(l->b, zero, DTYPE_F64));
+    return b_subtract(l->b, x, b_cast(l->b, zero, dtype));
 }
 
 /* Where a product's operands and their zero points stand among the inputs. */
@@ -86,15 +89,34 @@ typedef struct {
 
 static const Places integer_places = {0, 2, 1, 3}, linear_places = {0, 2, 3, 5};
 
+/* float32 holds a sum of this many products of bytes exactly, and has the fast kernels. float64
+ * holds any. */
+enum { EXACT_TERMS = 256, MAX_RUNS = 256 };
+
 static Value *integer_matmul(Lowering *l, Places places) {
-    Value *x = centered(l, places.x, places.x_zero, -2);
-    Value *weight = centered(l, places.weight, places.weight_zero, -1);
-    return b_cast(l->b, b_matmul(l->b, x, weight), DTYPE_I32);
+    Builder *b = l->b;
+    Dim depth = dim_of(input(l, places.x), -1);
+    bool in_runs = depth > 0 && depth <= EXACT_TERMS * MAX_RUNS &&
+                   depth == dim_of(input(l, places.weight), -2);
+    DType dtype = in_runs ? DTYPE_F32 : DTYPE_F64;
+    Value *x = centered(l, places.x, places.x_zero, -2, dtype);
+    Value *weight = centered(l, places.weight, places.weight_zero, -1, dtype);
+    if (!in_runs)
+        return b_cast(b, b_matmul(b, x, weight), DTYPE_I32);
+    Value *sums = NULL;
+    for (int64_t start = 0; start < depth; start += EXACT_TERMS) {
+        int64_t count = min_int(EXACT_TERMS, depth - start);
+        Value *columns = b_slice_axis(b, x, -1, start, count);
+        Value *run =
+            b_cast(b, b_matmul(b, columns, b_slice_axis(b, weight, -2, start, count)), DTYPE_I32);
+        sums = sums ? b_add(b, sums, run) : run;
+    }
+    return sums;
 }
 
 static Value *integer_conv(Lowering *l, Places places) {
-    Value *x = centered(l, places.x, places.x_zero, 1);
-    Value *weight = centered(l, places.weight, places.weight_zero, 0);
+    Value *x = centered(l, places.x, places.x_zero, 1, DTYPE_F64);
+    Value *weight = centered(l, places.weight, places.weight_zero, 0, DTYPE_F64);
     return b_cast(l->b, convolve(l, x, weight), DTYPE_I32);
 }
 
