@@ -1,0 +1,237 @@
+/* The public interface, used as a program would. */
+#include <weft.h>
+
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+/* "images" [batch,3,32,32] -> "features" [batch,8,16,16], each picture on its own. */
+#define MODEL SOURCE_FOLDER "/tests/cases/quantized/model.onnx"
+
+enum { PICTURE = 3 * 32 * 32, FEATURES = 8 * 16 * 16, MOST_PICTURES = 40, CALLERS = 4 };
+
+static float pixels[MOST_PICTURES * PICTURE];
+
+#define assert_ok(call) assert_status(call, WEFT_OK, "")
+
+static void assert_status(weft_status found, weft_status wanted, const char *words) {
+    if (found != wanted || (found != WEFT_OK && !strstr(weft_last_error(), words)))
+        fail_msg("status %d, \"%s\"", found, weft_last_error());
+}
+
+static weft_status create_session(const char *key, const char *value, weft_session **session) {
+    weft_model *model = NULL;
+    weft_options *options = NULL;
+    assert_ok(weft_model_load(MODEL, &model));
+    assert_ok(weft_options_create(&options));
+    assert_ok(weft_options_set(options, key, "replaced below"));
+    assert_ok(weft_options_set(options, key, value));
+    weft_status status = weft_session_create(model, options, session);
+    weft_options_free(options);
+    weft_model_free(model);
+    return status;
+}
+
+static weft_session *open_session(const char *devices) {
+    weft_session *session = NULL;
+    assert_ok(create_session("devices", devices, &session));
+    return session;
+}
+
+/* Null on failure. It asserts nothing, so that other threads may call it. */
+static weft_tensor *features_of(weft_session *session, int64_t count) {
+    weft_binding input = {"images", NULL};
+    weft_binding output = {"features", NULL};
+    if (!weft_tensor_wrap(WEFT_FLOAT32, 4, (int64_t[]){count, 3, 32, 32}, pixels, &input.tensor))
+        weft_session_run(session, &input, 1, &output, 1, NULL);
+    weft_tensor_free(input.tensor);
+    return output.tensor;
+}
+
+static double statistic(weft_session *session, const char *name) {
+    double value = -1;
+    assert_ok(weft_session_statistic(session, name, &value));
+    return value;
+}
+
+static void ports_describe_the_model(void **state) {
+    (void)state;
+    weft_model *model = NULL;
+    assert_ok(weft_model_load(MODEL, &model));
+    const weft_port *port = weft_model_input(model, 0);
+    assert_int_equal(weft_model_input_count(model), 1);
+    assert_null(weft_model_input(model, 1));
+    assert_string_equal(weft_port_name(port), "images");
+    assert_string_equal(weft_type_name(weft_port_type(port)), "float32");
+    assert_int_equal(weft_port_rank(port), 4);
+    assert_int_equal(weft_port_dim(port, 0), -1);
+    assert_string_equal(weft_port_dim_name(port, 0), "batch");
+    assert_int_equal(weft_port_dim(port, 1), 3);
+    assert_string_equal(weft_port_name(weft_model_output(model, 0)), "features");
+    weft_model_free(model);
+}
+
+static void results_outlive_their_session(void **state) {
+    (void)state;
+    weft_session *session = open_session("cpu");
+    weft_tensor *first = features_of(session, 2);
+    weft_tensor *empty = features_of(session, 0);
+    weft_session_free(session);
+    session = open_session("cpu:0,cpu:1,cpu:2");
+    weft_tensor *second = features_of(session, 2);
+    weft_session_free(session);
+    assert_int_equal(weft_tensor_bytes(first), sizeof(float) * 2 * FEATURES);
+    assert_memory_equal(weft_tensor_data(first), weft_tensor_data(second),
+                        weft_tensor_bytes(first));
+    assert_memory_equal(weft_tensor_dims(empty), ((int64_t[]){0, 8, 16, 16}), 4 * sizeof(int64_t));
+    weft_tensor_free(first);
+    weft_tensor_free(second);
+    weft_tensor_free(empty);
+}
+
+static void new_shapes_prepare_no_weight(void **state) {
+    (void)state;
+    weft_session *session = open_session("cpu");
+    weft_tensor_free(features_of(session, 1));
+    double prepared = statistic(session, "weights_prepared");
+    double bytes = statistic(session, "weight_bytes");
+    assert_true(prepared > 0);
+    for (int count = 1; count <= MOST_PICTURES; count++)
+        weft_tensor_free(features_of(session, count));
+    weft_tensor_free(features_of(session, MOST_PICTURES - 1));
+    assert_true(statistic(session, "plans_built") == MOST_PICTURES);
+    /* By now the first plan has left the cache. */
+    weft_tensor_free(features_of(session, 1));
+    assert_true(statistic(session, "plans_built") == MOST_PICTURES + 1);
+    assert_true(statistic(session, "weights_prepared") == prepared);
+    assert_true(statistic(session, "weight_bytes") == bytes);
+    weft_session_free(session);
+}
+
+typedef struct {
+    weft_session *session;
+    const weft_tensor *expected;
+    int first_count, mistakes;
+} Caller;
+
+static void *call_repeatedly(void *context) {
+    Caller *caller = context;
+    for (int run = 0; run < 25; run++) {
+        weft_tensor *found = features_of(caller->session, 1 + (caller->first_count + run) % 5);
+        caller->mistakes +=
+            !found || memcmp(weft_tensor_data(found), weft_tensor_data(caller->expected),
+                             weft_tensor_bytes(found)) != 0;
+        weft_tensor_free(found);
+    }
+    return NULL;
+}
+
+static void threads_share_a_session(void **state) {
+    (void)state;
+    weft_session *session = open_session("cpu:0,cpu:1");
+    weft_tensor *expected = features_of(session, 5);
+    pthread_t threads[CALLERS];
+    Caller callers[CALLERS];
+    for (int i = 0; i < CALLERS; i++) {
+        callers[i] = (Caller){session, expected, i, 0};
+        assert_int_equal(pthread_create(&threads[i], NULL, call_repeatedly, &callers[i]), 0);
+    }
+    for (int i = 0; i < CALLERS; i++) {
+        pthread_join(threads[i], NULL);
+        assert_int_equal(callers[i].mistakes, 0);
+    }
+    weft_tensor_free(expected);
+    weft_session_free(session);
+}
+
+static void bad_options_are_named(void **state) {
+    (void)state;
+    static const struct {
+        const char *key, *value;
+        weft_status status;
+        const char *words;
+    } cases[] = {
+        {"device", "cpu", WEFT_BAD_ARGUMENT, "the options are: devices, threads"},
+        {"devices", "cpu:0,cpu:0", WEFT_BAD_ARGUMENT, "\"cpu:0\" is named twice"},
+        {"devices", "cpu,", WEFT_BAD_ARGUMENT, "such as cpu or cpu:1"},
+        {"devices", "cpu:x", WEFT_BAD_ARGUMENT, "found \"cpu:x\""},
+        {"devices", "cpu,cuda:0", WEFT_DEVICE_ERROR, "\"cuda:0\" is missing"},
+        {"threads", "0", WEFT_BAD_ARGUMENT, "threads must be a number from 1"},
+        {"streams", "99999999999999999999", WEFT_BAD_ARGUMENT, "streams must be"},
+        {"batch-axis", "images", WEFT_BAD_ARGUMENT, "NAME=AXIS"},
+        {"batch-axis", "image=0", WEFT_BAD_INPUT, "\"images\" float32 [batch,3,32,32]"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        weft_session *session = (weft_session *)&session;
+        assert_status(create_session(cases[i].key, cases[i].value, &session), cases[i].status,
+                      cases[i].words);
+        assert_null(session);
+    }
+}
+
+static void bad_bindings_leave_the_session_usable(void **state) {
+    (void)state;
+    weft_session *session = open_session("cpu");
+    weft_tensor *good = NULL;
+    weft_tensor *hollow = NULL;
+    weft_tensor *unbatched = NULL;
+    assert_ok(weft_tensor_create(WEFT_FLOAT32, 4, (int64_t[]){1, 3, 32, 32}, &good));
+    assert_ok(weft_tensor_wrap(WEFT_FLOAT32, 4, (int64_t[]){1, 3, 32, 32}, NULL, &hollow));
+    assert_ok(weft_tensor_create(WEFT_FLOAT32, 3, (int64_t[]){3, 32, 32}, &unbatched));
+    weft_binding twice[] = {{"images", good}, {"images", good}};
+    weft_binding outputs[] = {{"features", NULL}, {"features", NULL}, {"feature", NULL}};
+    assert_status(weft_session_run(session, NULL, 0, outputs, 1, NULL), WEFT_BAD_INPUT,
+                  "missing input \"images\"");
+    assert_status(weft_session_run(session, twice, 2, outputs, 1, NULL), WEFT_BAD_INPUT, "twice");
+    assert_status(weft_session_run(session, &(weft_binding){"images", hollow}, 1, outputs, 1, NULL),
+                  WEFT_BAD_ARGUMENT, "no data");
+    assert_status(
+        weft_session_run(session, &(weft_binding){"images", unbatched}, 1, outputs, 1, NULL),
+        WEFT_BAD_INPUT, "the batch axis is missing");
+    assert_status(weft_session_run(session, twice, 1, outputs + 2, 1, NULL), WEFT_BAD_INPUT,
+                  "the model's outputs are: \"features\"");
+    assert_status(weft_session_run(session, twice, 1, outputs, 2, NULL), WEFT_BAD_ARGUMENT,
+                  "twice");
+    assert_status(weft_session_run(NULL, twice, 1, outputs, 1, NULL), WEFT_BAD_ARGUMENT,
+                  "session is null");
+    assert_null(outputs[0].tensor);
+    assert_ok(weft_session_run(session, twice, 1, outputs, 1, NULL));
+    weft_tensor_free(outputs[0].tensor);
+    weft_tensor_free(good);
+    weft_tensor_free(hollow);
+    weft_tensor_free(unbatched);
+    weft_session_free(session);
+}
+
+static void bad_tensors_are_refused(void **state) {
+    (void)state;
+    weft_tensor *tensor = NULL;
+    assert_status(weft_tensor_create(WEFT_FLOAT32, 1, (int64_t[]){-1}, &tensor), WEFT_BAD_ARGUMENT,
+                  "the length -1");
+    assert_status(weft_tensor_create(WEFT_INT8, 2, (int64_t[]){INT64_MAX, 4}, &tensor),
+                  WEFT_BAD_INPUT, "past the limit");
+    assert_status(weft_tensor_create(WEFT_UNDEFINED, 0, NULL, &tensor), WEFT_BAD_ARGUMENT, "type");
+    assert_status(weft_tensor_wrap(WEFT_FLOAT32, 0, NULL, (char *)pixels + 1, &tensor),
+                  WEFT_BAD_ARGUMENT, "aligned to 4 bytes");
+    assert_null(tensor);
+}
+
+int main(void) {
+    for (size_t i = 0; i < sizeof pixels / sizeof *pixels; i++)
+        pixels[i] = (float)(i * 7919 % 251) / 125 - 1;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ports_describe_the_model),
+        cmocka_unit_test(results_outlive_their_session),
+        cmocka_unit_test(new_shapes_prepare_no_weight),
+        cmocka_unit_test(threads_share_a_session),
+        cmocka_unit_test(bad_options_are_named),
+        cmocka_unit_test(bad_bindings_leave_the_session_usable),
+        cmocka_unit_test(bad_tensors_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

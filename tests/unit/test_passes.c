@@ -1,0 +1,99 @@
+/* Runs the cases in tests/passes/. A case is
+ *
+ *     === its name: the passes, joined by spaces [on N devices]
+ *     a graph
+ *     ---
+ *     the graph that they must give
+ *
+ * Without the second graph, the passes must leave the first as it is. */
+#include "tests/unit/graph_text.h"
+
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CASES = 256, MAX_PASSES = 8, MAX_FILE_BYTES = 1 << 16 };
+
+static const struct {
+    const char *name;
+    Pass *pass;
+} known_passes[] = {
+    {"simplify", simplify},    {"recognize", recognize_composites},
+    {"layout", choose_layout}, {"fold", fold_into_weights},
+    {"place", place},          {"epilogues", fuse_epilogues},
+    {"maps", fuse_maps},       {"pack", pack_weights},
+};
+
+typedef struct {
+    char *passes;
+    const char *before, *after;
+} Case;
+
+static Pass *find_pass(const char *name) {
+    for (int i = 0; i < COUNT_OF(known_passes); i++)
+        if (strcmp(known_passes[i].name, name) == 0)
+            return known_passes[i].pass;
+    fail_msg("there is no pass \"%s\"", name);
+    return NULL;
+}
+
+static void run_case(void **state) {
+    Case *test = *state;
+    Pass *passes[MAX_PASSES + 1] = {NULL};
+    char *devices = strstr(test->passes, " on ");
+    if (devices)
+        *devices = '\0';
+    int count = 0;
+    for (char *rest = test->passes; rest && count < MAX_PASSES;)
+        passes[count++] = find_pass(strsep(&rest, " "));
+    int device_count = devices ? (int)strtol(devices + strlen(" on "), NULL, 10) : 1;
+    assert_graph(apply_passes(test->before, device_count, passes), test->after);
+}
+
+/* Ends the text at the marker, and gives what follows it. */
+static char *cut(char *text, const char *marker) {
+    char *found = text ? strstr(text, marker) : NULL;
+    if (found)
+        *found = '\0';
+    return found ? found + strlen(marker) : NULL;
+}
+
+static char *read_file(Arena *arena, const char *path) {
+    char *text = arena_array(arena, MAX_FILE_BYTES, 1);
+    FILE *file = fopen(path, "r");
+    bool whole = text && file && fread(text + 1, 1, MAX_FILE_BYTES - 2, file) < MAX_FILE_BYTES - 2;
+    if (file)
+        (void)fclose(file);
+    if (whole)
+        text[0] = '\n';
+    return whole ? text : NULL;
+}
+
+int main(void) {
+    static struct CMUnitTest tests[MAX_CASES];
+    static Case cases[MAX_CASES];
+    size_t count = 0;
+    Arena arena = {0};
+    glob_t files;
+    bool readable = glob(SOURCE_FOLDER "/tests/passes/*.txt", 0, NULL, &files) == 0;
+    for (size_t i = 0; readable && i < files.gl_pathc; i++) {
+        char *next = cut(read_file(&arena, files.gl_pathv[i]), "\n=== ");
+        for (readable = next != NULL; readable && next; count++) {
+            char *name = next;
+            next = cut(name, "\n=== ");
+            char *before = cut(name, "\n");
+            char *after = cut(before, "\n---\n");
+            cases[count] = (Case){cut(name, ": "), before, after ? after : before};
+            tests[count] = (struct CMUnitTest){name, run_case, NULL, NULL, &cases[count]};
+            readable = cases[count].passes && before && count + 1 < MAX_CASES;
+        }
+    }
+    globfree(&files);
+    if (!readable)
+        print_error("cannot read the cases in tests/passes/\n");
+    int failed =
+        !readable || _cmocka_run_group_tests("passes", tests, count, NULL, close_test_unit);
+    arena_release(&arena);
+    return failed;
+}
