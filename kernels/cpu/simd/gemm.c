@@ -17,6 +17,25 @@ typedef struct {
 _Static_assert(sizeof(GemmScratch) <= GEMM_SCRATCH_BYTES, "the blocks must fit");
 _Static_assert(GEMM_FEW_ROWS *DEPTH_ALONG_COLUMNS <= GEMM_MAX_ROWS * BLOCK_DEPTH, "so must A");
 
+static bool streams_along_rows(const Gemm *gemm) {
+    return gemm->rows <= GEMM_FEW_ROWS && gemm->b.column_stride == 1 &&
+           gemm->columns > PANEL_COLUMNS;
+}
+
+/* Fetches `count` elements of B in the order of memory, from the element `start` after the
+ * beginning of `row`. Memory serves that much faster than the order in which packing reads. It is
+ * inlined because GCC drops the call of a function that only prefetches. */
+SIMD_INLINE void read_ahead(const Gemm *gemm, int64_t row, int64_t start, int64_t count) {
+    int64_t column = start % gemm->columns;
+    for (row += start / gemm->columns; count > 0 && row < gemm->depth; row++, column = 0) {
+        const float *line = matrix_at(gemm->b, row, 0).data;
+        int64_t end = min_int(column + count, gemm->columns);
+        for (int64_t i = column; i < end; i += LINE_FLOATS)
+            prefetch_line((uintptr_t)(line + i));
+        count -= end - column;
+    }
+}
+
 /* The part of the product for the rows [first, first + depth) of B. */
 static void multiply_block(const Gemm *gemm, int64_t first, int64_t depth, GemmScratch *scratch) {
     Matrix a = matrix_at(gemm->a, 0, first);
@@ -40,6 +59,8 @@ static void multiply_block(const Gemm *gemm, int64_t first, int64_t depth, GemmS
     for (int64_t column = 0; column < gemm->columns; column += PANEL_COLUMNS) {
         product.columns = (int)min_int(gemm->columns - column, PANEL_COLUMNS);
         product.result = result_at(&gemm->result, 0, column);
+        if (streams_along_rows(gemm))
+            read_ahead(gemm, first + depth, depth * column, depth * product.columns);
         if (depth > 0)
             pack_matrix(scratch->panel, matrix_at(gemm->b, first, column), depth, product.columns);
         /* The lanes beyond a ragged panel are multiplied too, and subnormals there would be slow.
@@ -50,11 +71,9 @@ static void multiply_block(const Gemm *gemm, int64_t first, int64_t depth, GemmS
 }
 
 static int64_t deepest_block(const Gemm *gemm) {
-    if (gemm->rows > GEMM_FEW_ROWS)
-        return BLOCK_DEPTH;
-    if (gemm->b.column_stride != 1)
+    if (gemm->rows <= GEMM_FEW_ROWS && gemm->b.column_stride != 1)
         return DEPTH_ALONG_COLUMNS;
-    return gemm->columns > PANEL_COLUMNS ? DEPTH_ALONG_ROWS : BLOCK_DEPTH;
+    return streams_along_rows(gemm) ? DEPTH_ALONG_ROWS : BLOCK_DEPTH;
 }
 
 void gemm_run(const Gemm *gemm, void *scratch) {
