@@ -122,6 +122,7 @@ static Node *find_or_append(Builder *b, const Draft *draft, bool *fresh) {
         b->shared_count++;
     }
     node->device = b->device;
+    node->state = b->state;
     node->origins = b->origins;
     *fresh = true;
     return node;

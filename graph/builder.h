@@ -17,6 +17,7 @@ typedef struct {
 
     /* Stamped on new nodes. */
     int device;
+    StateKind state;
     Origins origins;
 
     /* When set, a node like an earlier one is not added again: the earlier one is given back. */

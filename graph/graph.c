@@ -11,6 +11,11 @@ size_t type_bytes(const Type *type) {
     return (size_t)shape_elements(&type->shape) * dtype_size(type->dtype);
 }
 
+const char *state_name(StateKind state) {
+    static const char *const names[] = {"replicated", "split", "routed", "partial", "local"};
+    return names[state];
+}
+
 Unit *unit_create(Error *error) {
     Unit *unit = calloc(1, sizeof *unit);
     if (!unit) {

@@ -46,10 +46,22 @@ typedef struct {
     const struct SourceNode *const *nodes;
 } Origins;
 
+/* What a placed node's results are of the model's tensor. */
+typedef enum {
+    STATE_REPLICATED, /* all of it */
+    STATE_SPLIT,      /* a range of the samples */
+    STATE_ROUTED,     /* the rows that belong to the device's samples */
+    STATE_PARTIAL,    /* a term of a sum, product, minimum or maximum */
+    STATE_LOCAL,      /* all of it, on this device alone, such as what concerns one sample */
+} StateKind;
+
+const char *state_name(StateKind state);
+
 struct Node {
     int id; /* its position in the graph */
     Op op;
     int device;
+    StateKind state;
     int input_count, output_count;
     Value **inputs; /* null where an optional one is absent */
     Value *outputs;

@@ -88,7 +88,8 @@ typedef enum {
     OP_PACK,
 
     /* Across devices. Only these read memory of a device other than their own. attrs.shard views
-     * the whole tensor's axis as [outer, samples, inner]. */
+     * the whole tensor's axis as [outer, samples, inner]. Any length may be a run-time size, except
+     * that of the axis which a Scatter cuts. */
     OP_DEVICE_SCATTER,    /* whole -> samples [first, first + count) */
     OP_DEVICE_GATHER,     /* shards in order... -> whole, on one device or the host */
     OP_DEVICE_ALL_GATHER, /* the same, with a node like it on each other device that needs it */

@@ -386,6 +386,9 @@ static void read_node(Block *block) {
     for (bool again = take(r, ":"); again && line.type_count < MAX_OPERANDS; again = take(r, ","))
         line.types[line.type_count++] = read_type(r);
     block->b.device = take(r, "@") ? read_index(r, MAX_DEVICES, "a device") : HOST;
+    block->b.state = STATE_LOCAL;
+    while (block->b.state > STATE_REPLICATED && !take(r, state_name(block->b.state)))
+        block->b.state--;
     complete_attrs(r, &line);
     if (peek(r) == '\n')
         add_node(block, &line);

@@ -267,6 +267,8 @@ static void print_tail(const Node *node, Text *text) {
     }
     if (node->device != HOST)
         text_format(text, " @%d", node->device);
+    if (node->state != STATE_REPLICATED)
+        text_format(text, " %s", state_name(node->state));
     print_comment(node, text);
 }
 

@@ -101,13 +101,14 @@ static void expect_defined(void *context, int index) {
         v->undefined = index;
 }
 
-static bool verify_sizes(Verifier *v, const Node *node) {
+static bool verify_sizes(Verifier *v, const Node *node, const Node *owner) {
     if (node->op == OP_READ_SIZE)
         define_leaf(v, node->attrs.offset[0]);
     for (int i = 0; i < node_graph_count(node); i++)
         if (!verify_graph(v, node->attrs.branch[i], node))
             return FAIL_IN(v->error, "branch %d", i);
-    for (int i = 0; node->op == OP_IF && i < node->output_count; i++)
+    bool defines = node->op == OP_IF || (node->op == OP_INPUT && !owner);
+    for (int i = 0; defines && i < node->output_count; i++)
         for (int axis = 0; axis < node->outputs[i].type.shape.rank; axis++)
             define_leaf(v, node->outputs[i].type.shape.dim[axis]);
     node_visit_sizes(node, expect_defined, v);
@@ -146,7 +147,7 @@ static bool verify_graph(Verifier *outer, const Graph *graph, const Node *owner)
         if (node->id != i)
             return BROKEN(&v, "node %d has the id %d", i, node->id);
         if (!verify_inputs(&v, node) || !verify_device(&v, node, owner) ||
-            !verify_sizes(&v, node) || !verify_types(&v, node))
+            !verify_sizes(&v, node, owner) || !verify_types(&v, node))
             return FAIL_IN(v.error, "node %d (%s)", i, op_name(node->op));
     }
     return verify_outputs(&v, owner);

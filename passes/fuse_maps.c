@@ -137,7 +137,7 @@ static void emit_group(Rewriter *rw, const Group *group) {
                          b_allocate(b, (size_t)group->instruction_count, sizeof(Instruction))};
     if (!assembly.code)
         return;
-    b->device = group->members[0]->device;
+    rewriter_enter(rw, group->members[0]);
     b->origins = (Origins){0};
     for (int member = group->member_count - 1; member >= 0; member--) {
         emit_member(&assembly, member);

@@ -21,6 +21,9 @@ typedef struct {
     int device_count;
     const Target *const *targets; /* by device */
     const InputAxes *inputs;      /* by input of the graph; may be null */
+    /* The samples of each device, if they are not to be dealt out evenly; else null. They add up to
+     * the length of the batch axis, which `inputs` must then give. */
+    const int64_t *shares;
 } PassOptions;
 
 typedef Graph *Pass(const Graph *graph, const PassOptions *options, Error *error);

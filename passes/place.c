@@ -181,6 +181,7 @@ static void place_on(Placer *p, const Node *node, int device) {
     }
     b->device = device;
     b->origins = node->origins;
+    b->state = node->output_count ? p->sharding.states[node->outputs->id].kind : STATE_REPLICATED;
     Node *copy = is_divided(&p->sharding, node) ? add_shard_node(p, node, inputs, device)
                                                 : rewriter_copy(&p->rw, node, inputs);
     for (int i = 0; i < node->output_count && !b->failed; i++)

@@ -19,6 +19,7 @@ void rewriter_start(Rewriter *rw, const Graph *graph, const PassOptions *options
 
 void rewriter_enter(Rewriter *rw, const Node *node) {
     rw->b.device = node->device;
+    rw->b.state = node->state;
     rw->b.origins = node->origins;
 }
 

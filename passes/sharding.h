@@ -5,12 +5,6 @@
 #include "graph/descriptor.h"
 #include "passes/passes.h"
 
-typedef enum {
-    STATE_REPLICATED, /* every device that needs it has all of it */
-    STATE_SPLIT,      /* each device has a range of the samples */
-    STATE_PARTIAL,    /* each device has a term */
-} StateKind;
-
 typedef struct {
     StateKind kind;
     int axis;             /* of a split; its length is outer * samples * inner */

@@ -4,17 +4,18 @@
 #define SHARD_FIELDS \
     AXIS_FIELD, FIELD("outer", FIELD_INT64, shard.outer), FIELD("inner", FIELD_INT64, shard.inner)
 
-/* The samples along the sharded axis of an input. */
+/* The samples along the sharded axis of an input; -1 if that is a run-time size. */
 static bool count_samples(const Inference *in, int input, int64_t *samples) {
     const Shard *shard = &in->attrs->shard;
     const Shape *shape = input_shape(in, input);
     int64_t per_sample = 0;
-    if (!shape_is_static(shape) || shard->outer < 1 || shard->inner < 1 ||
+    Dim length = shape->dim[in->attrs->axis];
+    if (shard->outer < 1 || shard->inner < 1 ||
         !checked_multiply(shard->outer, shard->inner, &per_sample) ||
-        shape->dim[in->attrs->axis] % per_sample != 0)
+        (dim_is_static(length) && length % per_sample != 0))
         return BAD_NODE(in, "axis %d of %s is not %" PRId64 " x samples x %" PRId64,
                         in->attrs->axis, INPUT_TEXT(in, input), shard->outer, shard->inner);
-    *samples = shape->dim[in->attrs->axis] / per_sample;
+    *samples = dim_is_static(length) ? length / per_sample : -1;
     return true;
 }
 
