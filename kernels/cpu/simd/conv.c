@@ -76,13 +76,18 @@ static void list_regions(const ConvPlan *plan, Region *region, int axis, Box *bo
     }
 }
 
+/* The longer boxes are spread among the shorter, so that every thread gets its share of them. */
+static int64_t cut_position(const ConvAxis *axis, int64_t cut) {
+    int64_t length = axis->taps.length;
+    return cut * (length / axis->cuts) + cut * (length % axis->cuts) / axis->cuts;
+}
+
 static void open_box(const ConvPlan *plan, int64_t index, Box *box) {
     for (int axis = CONV_AXES - 1; axis >= 0; axis--) {
-        int64_t length = plan->axes[axis].taps.length, cuts = plan->axes[axis].cuts;
-        int64_t cut = index % cuts, shortest = length / cuts, longer = length % cuts;
-        box->begin[axis] = cut * shortest + min_int(cut, longer);
-        box->end[axis] = box->begin[axis] + shortest + (cut < longer);
-        index /= cuts;
+        const ConvAxis *along = &plan->axes[axis];
+        box->begin[axis] = cut_position(along, index % along->cuts);
+        box->end[axis] = cut_position(along, index % along->cuts + 1);
+        index /= along->cuts;
     }
     Region region;
     box->row_count = box->region_count = 0;

@@ -10,6 +10,7 @@ enum {
     BOX_FOR_REUSE = 128, /* the pixels that hide the fetching of a weight, whatever their size */
     BOX_TO_HALVE = 8 * TILE_ROWS,
     TASK_MULTIPLIES = 1 << 19, /* a task of fewer is not halved */
+    LANE_GROUP_COST = 4,       /* of a multiplication that needs a load of its own */
     TASKS_PER_THREAD = 8,
 };
 
@@ -88,7 +89,8 @@ typedef struct {
  * first, so that each thread reads only its share of that. */
 static Extent refine_task(const ConvPlan *plan, Extent whole, Extent task, int threads) {
     int64_t columns = min_int(plan->weight.columns, PANEL_COLUMNS);
-    int64_t fewest_outputs = TASK_MULTIPLIES / max_int(weight_depth(&plan->weight), 1);
+    int64_t cost = plan->weight.lane_groups.columns > 0 ? LANE_GROUP_COST : 1;
+    int64_t fewest_outputs = TASK_MULTIPLIES / cost / max_int(weight_depth(&plan->weight), 1);
     while (threads > 1 && task.pixels * task.panels * columns > fewest_outputs) {
         int64_t tasks = divide_up(whole.pixels, task.pixels) * divide_up(whole.panels, task.panels);
         if (tasks >= (int64_t)threads * TASKS_PER_THREAD)

@@ -57,10 +57,10 @@ static inline int64_t panel_count(const WeightLayout *layout) {
     return layout->groups * divide_up(layout->columns, PANEL_COLUMNS);
 }
 
+/* In the packed weight it starts at the element column * weight_depth. */
 typedef struct {
     int64_t group;
-    int64_t column; /* the first, counted through all the groups; the panel starts at depth times
-                       this */
+    int64_t column; /* the first, counted through all the groups */
     int columns;
 } Panel;
 
