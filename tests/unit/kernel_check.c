@@ -240,8 +240,9 @@ static void *compute(const KernelCheck *check, Way way) {
 
 bool run_with_instruction_set(const char *isa, const KernelCheck *check, void *output) {
     Way way = {.threads = 1};
-    while (strcmp(instruction_set_names[way.isa], isa) != 0)
+    while (way.isa < INSTRUCTION_SETS - 1 && strcmp(instruction_set_names[way.isa], isa) != 0)
         way.isa++;
+    assert_string_equal(instruction_set_names[way.isa], isa);
     if (!device_for(way.isa, 1))
         return false;
     void *result = compute(check, way);

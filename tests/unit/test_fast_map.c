@@ -31,7 +31,7 @@ static void check_instruction(Fn fn, const DType *types, DType result) {
                          .tolerance = 5e-7,
                          .kernel = "map_",
                          .sampled_inputs = 7};
-    for (int i = 0; i < check.input_count; i++) {
+    for (int i = 0; i < check.input_count && i < MAX_FN_ARGUMENTS; i++) {
         instruction.argument[i] = i;
         check.inputs[i] = awkward_tensor(types[i], LENGTH);
     }

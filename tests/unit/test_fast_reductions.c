@@ -15,8 +15,7 @@ static Tensor converted(const Tensor *from, DType dtype) {
 
 /* Frees the inputs. */
 static void check_against_double(KernelCheck *check) {
-    KernelCheck wide = *check;
-    wide.kernel = NULL;
+    KernelCheck wide = {check->op, check->attrs, check->input_count};
     for (int i = 0; i < check->input_count; i++)
         if (check->inputs[i].dtype)
             wide.inputs[i] = converted(&check->inputs[i], DTYPE_F64);

@@ -10,7 +10,7 @@
 #define VEC_REGISTERS 32
 
 typedef float Vec __attribute__((vector_size(64)));
-typedef float VecUnaligned __attribute__((vector_size(64), aligned(1), may_alias));
+typedef float VecUnaligned __attribute__((vector_size(64), aligned(sizeof(float))));
 typedef int32_t VecInt __attribute__((vector_size(64)));
 typedef __mmask16 VecMask;
 

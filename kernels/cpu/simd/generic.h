@@ -12,7 +12,7 @@
 #endif
 
 typedef float Vec __attribute__((vector_size(16)));
-typedef float VecUnaligned __attribute__((vector_size(16), aligned(1), may_alias));
+typedef float VecUnaligned __attribute__((vector_size(16), aligned(sizeof(float))));
 typedef int32_t VecInt __attribute__((vector_size(16)));
 typedef uint32_t VecBits __attribute__((vector_size(16)));
 typedef VecInt VecMask;

@@ -240,7 +240,7 @@ static void run_blocks(void *context, int64_t begin, int64_t end, void *scratch)
     const Job *job = context;
     const MapPlan *plan = job->plan;
     Frame frame = {{0}};
-    for (int i = 0; i <= plan->result; i++)
+    for (int i = 0; i < MAX_REGISTERS; i++)
         frame.rows[i] = (char *)scratch + plan->registers[i].place;
     for (int i = 0; i < plan->constant_count; i++) {
         size_t size = plan->registers[plan->constants[i].result].element_size;
