@@ -4,7 +4,7 @@
 #include "kernels/cpu/simd/streaming.h"
 
 enum { FROM, TO };
-enum { TILE_BYTES = 16 << 10, TILE_SIDE = 64 };
+enum { TILE_BYTES = 16 << 10, TILE_SIDE = 64, TINY_PLANE_BYTES = 128 };
 
 /* The most channels that are woven into pixels or out of them. No tile cuts so short an axis. */
 enum { MAX_WOVEN = 4 };
@@ -38,11 +38,16 @@ typedef struct {
 
 SIMD_INLINE void copy_cells(const Plan *plan, char *to, const char *from, int64_t height,
                             int64_t width, size_t bytes) {
-    int64_t to_step = plan->across.stride[TO], from_step = plan->across.stride[FROM];
-    for (int64_t y = 0; y < height; y++) {
-        char *to_row = to + y * plan->down.stride[TO];
-        const char *from_row = from + y * plan->down.stride[FROM];
-        for (int64_t x = 0; x < width; x++) {
+    /* The inner loop should not be over after a few steps. */
+    bool narrow = width < 8 && height > width;
+    const Side outer = narrow ? plan->across : plan->down,
+               inner = narrow ? plan->down : plan->across;
+    int64_t rows = narrow ? width : height, cells = narrow ? height : width;
+    int64_t to_step = inner.stride[TO], from_step = inner.stride[FROM];
+    for (int64_t y = 0; y < rows; y++) {
+        char *to_row = to + y * outer.stride[TO];
+        const char *from_row = from + y * outer.stride[FROM];
+        for (int64_t x = 0; x < cells; x++) {
             if (__builtin_constant_p(bytes))
                 memcpy(to_row + x * to_step, from_row + x * from_step, bytes);
             else
@@ -153,10 +158,10 @@ static void plan_weaving(Plan *plan, int channels, bool to_pixels) {
     }
 }
 
-static void choose_move(Plan *plan) {
+static void choose_move(Plan *plan, DType dtype) {
     plan->move = move_cells;
-    if (plan->cell_bytes != sizeof(float) || plan->down.stride[FROM] != sizeof(float) ||
-        plan->across.stride[TO] != sizeof(float))
+    if (dtype_size(dtype) != sizeof(float) || plan->cell_bytes != sizeof(float) ||
+        plan->down.stride[FROM] != sizeof(float) || plan->across.stride[TO] != sizeof(float))
         return;
     if (can_weave(plan->across.length, plan->down.stride[TO]))
         plan_weaving(plan, (int)plan->across.length, true);
@@ -196,13 +201,21 @@ static Side side_of(const Walk *walk, int axis) {
                   .stride = {walk->stride[FROM][axis], walk->stride[TO][axis]}};
 }
 
-/* Down is the axis whose neighbours lie closest in the input. */
+static bool is_tiny(const Plan *plan) {
+    return plan->down.length * plan->across.length * (int64_t)plan->cell_bytes < TINY_PLANE_BYTES;
+}
+
+/* Down is the axis whose neighbours lie closest in the input. Where that makes a tiny plane, as in
+ * a pixel shuffle, it is the output's last axis that is long enough. */
 static void choose_sides(Plan *plan) {
     const Walk *walk = &plan->tiles;
     plan->across = side_of(walk, walk->shape.rank - 1);
     plan->down = side_of(walk, 0);
     for (int axis = 1; axis < plan->across.axis; axis++)
         if (walk->stride[FROM][axis] < plan->down.stride[FROM])
+            plan->down = side_of(walk, axis);
+    for (int axis = plan->across.axis - 1; axis >= 0 && is_tiny(plan); axis--)
+        if (walk->shape.dim[axis] > plan->down.length)
             plan->down = side_of(walk, axis);
 }
 
@@ -223,7 +236,7 @@ static bool prepare(CpuKernel *kernel, Error *error) {
     plan->down.tile = max_int(height, tile_side(plan, plan->down.length, plan->across.tile));
     walk_in_steps(&plan->tiles, plan->down.axis, plan->down.tile);
     walk_in_steps(&plan->tiles, plan->across.axis, plan->across.tile);
-    choose_move(plan);
+    choose_move(plan, kernel->call.inputs[0].dtype);
     return true;
 }
 
