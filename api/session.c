@@ -1,14 +1,11 @@
 /* A session: devices, an executor on them, and the plans for the shapes that it has seen. */
 #include "api/devices.h"
-#include "api/pipeline.h"
+#include "api/notes.h"
+#include "api/plan_cache.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-/* Plans share their weights and arenas, so one costs little more than its graph and tables. */
-enum { MAX_PLANS = 32 };
 
 struct weft_session {
     pthread_mutex_t turn; /* guards everything below */
@@ -17,10 +14,7 @@ struct weft_session {
     Compiler compiler;
     Arena arena;
 
-    Compiled *plans[MAX_PLANS]; /* the most recently used first */
-    int plan_count;
-    int64_t plans_built;
-    double plan_ms;
+    PlanCache plans;
 
     bool traces;
     Text trace;
@@ -79,8 +73,7 @@ weft_status weft_session_create(const weft_model *model, const weft_options *opt
 void weft_session_free(weft_session *session) {
     if (!session)
         return;
-    for (int i = 0; i < session->plan_count; i++)
-        compiled_free(session->plans[i]);
+    plan_cache_release(&session->plans);
     executor_free(session->compiler.executor);
     device_list_close(&session->devices);
     weft_model_free(session->model);
@@ -88,34 +81,6 @@ void weft_session_free(weft_session *session) {
     arena_release(&session->arena);
     pthread_mutex_destroy(&session->turn);
     free(session);
-}
-
-static double now_ms(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
-}
-
-/* The oldest plan goes only once the new one holds the weights that they share. */
-static Compiled *find_plan(weft_session *session, Error *error) {
-    int index = 0;
-    while (index < session->plan_count && !compiled_fits(session->plans[index], &session->feed))
-        index++;
-    Compiled *compiled = index < session->plan_count ? session->plans[index] : NULL;
-    if (!compiled) {
-        double start = now_ms();
-        compiled = compile(&session->compiler, &session->feed, stage_count() - 1, error);
-        if (!compiled)
-            return NULL;
-        if (session->plan_count == MAX_PLANS)
-            compiled_free(session->plans[--session->plan_count]);
-        index = session->plan_count++;
-        session->plans_built++;
-        session->plan_ms = now_ms() - start;
-    }
-    memmove(session->plans + 1, session->plans, (size_t)index * sizeof(Compiled *));
-    session->plans[0] = compiled;
-    return compiled;
 }
 
 static void release_results(weft_session *session) {
@@ -158,7 +123,8 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
 }
 
 static bool run(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
-    Compiled *compiled = find_plan(session, error);
+    Compiled *compiled =
+        plan_cache_find(&session->plans, &session->compiler, &session->feed, error);
     if (!compiled)
         return false;
     text_release(&session->trace);
@@ -269,6 +235,21 @@ weft_status weft_session_trace(weft_session *session, char **json) {
     return give_text(&copy, recorded, json);
 }
 
+weft_status weft_session_notes(weft_session *session, char **text) {
+    if (!GIVEN(text))
+        return WEFT_BAD_ARGUMENT;
+    *text = NULL;
+    if (!GIVEN(session))
+        return WEFT_BAD_ARGUMENT;
+    Text notes = {0};
+    pthread_mutex_lock(&session->turn);
+    const Compiled *latest = plan_cache_latest(&session->plans);
+    if (latest)
+        write_notes(latest, &session->devices, &notes);
+    pthread_mutex_unlock(&session->turn);
+    return give_text(&notes, true, text);
+}
+
 weft_status weft_session_statistic(weft_session *session, const char *name, double *value) {
     if (!GIVEN(session) || !GIVEN(name) || !GIVEN(value))
         return WEFT_BAD_ARGUMENT;
@@ -280,8 +261,8 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
     } figures[] = {
         {"devices", session->devices.count},
         {"threads", session->devices.threads},
-        {"plans_built", (double)session->plans_built},
-        {"plan_ms", session->plan_ms},
+        {"plans_built", (double)session->plans.built},
+        {"plan_ms", session->plans.build_ms},
         {"weights_prepared", (double)held.weights_prepared},
         {"weight_bytes", (double)held.weight_bytes},
         {"arena_bytes", (double)held.arena_bytes},

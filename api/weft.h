@@ -197,6 +197,10 @@ WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_bind
 /* The latest run of a session made with "trace", as Chrome trace JSON. */
 WEFT_API weft_status weft_session_trace(weft_session *session, char **json);
 
+/* Lines for people about the plan of the latest run, such as which device idles and why. The text
+ * is empty if there is nothing to say. */
+WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
+
 /* Reads one of the session's figures:
  *   devices, threads  what the session runs on
  *   plans_built       plans built so far

@@ -135,7 +135,7 @@ static bool measure(const Arguments *arguments, Job *job, double *figures) {
     Timings timings = {.ms = allocate(1, sizeof(double)), .capacity = 1};
     int64_t warmups = option_number(arguments, OPTION_WARMUP, -1);
     int64_t runs = option_number(arguments, OPTION_RUNS, -1);
-    bool ok = time_run(job, &figures[FIRST_RUN]) &&
+    bool ok = time_run(job, &figures[FIRST_RUN]) && job_print_notes(job) &&
               time_runs(job, warmups, LEAST_WARMUPS, WARMUP_MS, &timings) &&
               time_runs(job, runs, LEAST_RUNS, RUNS_MS, &timings);
     if (ok)

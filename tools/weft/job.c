@@ -4,6 +4,7 @@
 #include "tools/weft/message.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 bool job_load(Job *job, const Arguments *arguments) {
     if (!succeeded(weft_model_load(model_path(arguments), &job->model)))
@@ -42,6 +43,16 @@ weft_status job_create_session(Job *job, const Arguments *arguments) {
 bool job_run(Job *job) {
     return succeeded(weft_session_run(job->session, job->inputs.items, job->inputs.count,
                                       job->outputs.items, job->outputs.count, NULL));
+}
+
+bool job_print_notes(const Job *job) {
+    char *text;
+    if (!succeeded(weft_session_notes(job->session, &text)))
+        return false;
+    for (const char *line = text; *line; line = strchr(line, '\n') + 1)
+        note("%.*s", (int)strcspn(line, "\n"), line);
+    weft_text_free(text);
+    return true;
 }
 
 void job_free(Job *job) {

@@ -21,6 +21,9 @@ weft_status job_create_session(Job *job, const Arguments *arguments);
 /* Fills the outputs, which must be without tensors. */
 bool job_run(Job *job);
 
+/* Prints what the library has to say about the latest run. */
+bool job_print_notes(const Job *job);
+
 void job_free(Job *job);
 
 #endif

@@ -74,7 +74,7 @@ bool run_command(const Arguments *arguments) {
     bool ok = job_load(&job, arguments) && prepare_files(arguments, &job, &files) &&
               succeeded(job_create_session(&job, arguments)) &&
               read_inputs(arguments, job.model, &job.inputs) && job_run(&job) &&
-              write_files(&job, &files);
+              job_print_notes(&job) && write_files(&job, &files);
     if (ok)
         display_outputs(arguments, &job, &files);
     output_free(&files.outputs);
