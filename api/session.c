@@ -99,7 +99,8 @@ static void restate_on_one_device(weft_session *session, Error *error) {
     alone.passes.device_count = 1;
     Error again;
     Compiled *compiled = compile(&alone, &session->feed, stage_count() - 1, &again);
-    if (compiled && plan_run(compiled->plan, session->feed.data, session->results, NULL, &again))
+    if (compiled && plan_run(compiled->plan, session->feed.types, session->feed.data,
+                             session->results, NULL, &again))
         release_results(session);
     else if (again.status == STATUS_BAD_INPUT)
         *error = again;
@@ -128,7 +129,7 @@ static bool run(weft_session *session, weft_binding *outputs, size_t count, Erro
     if (!compiled)
         return false;
     text_release(&session->trace);
-    if (!plan_run(compiled->plan, session->feed.data, session->results,
+    if (!plan_run(compiled->plan, session->feed.types, session->feed.data, session->results,
                   session->traces ? &session->trace : NULL, error)) {
         restate_on_one_device(session, error);
         return false;
@@ -264,6 +265,7 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
         {"plans_built", (double)session->plans.built},
         {"plan_ms", session->plans.build_ms},
         {"weights_prepared", (double)held.weights_prepared},
+        {"weights_packed", (double)held.weights_packed},
         {"weight_bytes", (double)held.weight_bytes},
         {"arena_bytes", (double)held.arena_bytes},
     };

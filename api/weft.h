@@ -206,6 +206,7 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   plans_built       plans built so far
  *   plan_ms           the time that the latest of them took, preparing weights included
  *   weights_prepared  tensors derived from the weights (folded, packed, uploaded) so far
+ *   weights_packed    those of them that are packed for a kernel
  *   weight_bytes      what those hold now, on all devices
  *   arena_bytes       memory for activations and workspace, on all devices */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);

@@ -66,6 +66,7 @@ void executor_free(Executor *executor) {
 ExecutorStatistics executor_statistics(const Executor *executor) {
     return (ExecutorStatistics){
         .weights_prepared = executor->weights.prepared,
+        .weights_packed = executor->weights.packed,
         .weight_bytes = executor->weights.bytes,
         .arena_bytes = executor->slot_bytes,
     };

@@ -23,6 +23,7 @@ void executor_free(Executor *executor);
 
 typedef struct {
     int64_t weights_prepared; /* entries that the store has computed from parameters so far */
+    int64_t weights_packed;   /* entries that it has packed for a kernel so far */
     size_t weight_bytes;
     size_t arena_bytes;
 } ExecutorStatistics;
@@ -40,9 +41,11 @@ bool plan_check(const Plan *plan, Error *error);
 /* The segments and their steps with device, stream, waits and memory, and each device's totals. */
 void plan_print(const Plan *plan, Text *text);
 
-/* Runs the plan on the host buffers of the graph's inputs. On success each of `outputs` has its
- * type, its real shape and new data, which the caller releases with buffer_free. If `trace` is not
- * null the run is appended to it as Chrome trace JSON. */
-bool plan_run(Plan *plan, const void *const *inputs, Tensor *outputs, Text *trace, Error *error);
+/* Runs the plan on the host buffers of the graph's inputs. `types` has their real shapes, which
+ * define the leaves among their dimensions; it may be null if there are none. On success each of
+ * `outputs` has its type, its real shape and new data, which the caller releases with buffer_free.
+ * If `trace` is not null the run is appended to it as Chrome trace JSON. */
+bool plan_run(Plan *plan, const Type *types, const void *const *inputs, Tensor *outputs,
+              Text *trace, Error *error);
 
 #endif

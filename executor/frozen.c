@@ -408,6 +408,7 @@ static bool fill_missing(Loader *loader) {
     for (int i = 0; i < loader->missing_count; i++) {
         loader->missing[i]->weight->filled = true;
         loader->store->prepared += loader->missing[i]->from_parameter;
+        loader->store->packed += loader->missing[i]->value->node->op == OP_PACK;
     }
     return true;
 }

@@ -97,6 +97,11 @@ typedef struct Step {
 
     /* Of a copy: the value that it reads. */
     const Value *source;
+    /* Of a copy of one shard with run-time sizes, whose views only stand for its bytes. */
+    bool copies_shard;
+    int part;            /* which input of the node it reads */
+    size_t whole_offset; /* of the node's output in its storage */
+    View from, to;       /* of the latest run */
 
     /* Of a branch. */
     Block *branches[2];
@@ -160,6 +165,12 @@ static inline bool step_has_workspace(const Step *step) {
     bool computes = step->kind == STEP_LAUNCH || step->kind == STEP_BRANCH;
     return computes && step->write_count > step->node->output_count;
 }
+
+/* ---- views.c ---- */
+
+/* Where a shard that is not empty lies in the whole tensor of a Scatter, Gather or AllGather.
+ * `types` are the real ones of the node's inputs, then of its output. */
+Cut shard_cut(const Node *node, const Type *types, int part);
 
 /* ---- prepare.c: kernels, and the work of the host on steps that have run-time sizes ---- */
 

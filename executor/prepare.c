@@ -84,7 +84,8 @@ bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, E
         return slot_reserve(plan->executor, storage->slot, bucket_capacity(bytes), error);
     if (block->caller)
         return reserve_result(plan, block, storage, bytes, error);
-    storage->memory = buffer_allocate(bytes > 0 ? bytes : 1);
+    if (!storage->memory) /* each shard of an output asks for the whole */
+        storage->memory = buffer_allocate(bytes > 0 ? bytes : 1);
     return storage->memory || FAIL_MEMORY(error);
 }
 
@@ -147,17 +148,20 @@ static bool infer_again(Plan *plan, Resolved *resolved, const Node *node, Error 
     return true;
 }
 
-static bool resolve_node(Plan *plan, Block *block, Step *step, Error *error) {
-    const Node *node = step->node;
+static bool check_shapes(Plan *plan, Step *step, Error *error) {
     if (!step->resolved)
-        step->resolved = resolved_create(&plan->arena, node);
-    Resolved *resolved = step->resolved;
-    if (!resolved)
+        step->resolved = resolved_create(&plan->arena, step->node);
+    if (!step->resolved)
         return FAIL_MEMORY(error);
-    resolve_shapes(resolved, node, plan->real);
-    if (!resolved->valid && !infer_again(plan, resolved, node, error))
-        return false;
+    resolve_shapes(step->resolved, step->node, plan->real);
+    return step->resolved->valid || infer_again(plan, step->resolved, step->node, error);
+}
 
+static bool resolve_node(Plan *plan, Block *block, Step *step, Error *error) {
+    if (!check_shapes(plan, step, error))
+        return false;
+    const Node *node = step->node;
+    Resolved *resolved = step->resolved;
     const Type *outputs = resolved->types + node->input_count;
     step->active = step->kind == STEP_LAUNCH && shape_elements(&outputs[0].shape) > 0;
     if (step->active && !resolved->valid && !step_prepare(plan, step, error))
@@ -187,8 +191,31 @@ static bool resolve_copy(Plan *plan, Block *block, Step *step, Error *error) {
     return reserve_if_unknown(plan, block, to, bytes, error);
 }
 
+static bool resolve_shard(Plan *plan, Block *block, Step *step, Error *error) {
+    if (!check_shapes(plan, step, error))
+        return false;
+    step->resolved->valid = true;
+    const Node *node = step->node;
+    const Type *types = step->resolved->types;
+    size_t result_bytes = type_bytes(&types[node->input_count]);
+    View from = step->reads[0], to = step->writes[0];
+    from.region = region_dense(from.region.offset, type_bytes(&types[step->part]));
+    to.region = region_dense(step->whole_offset, result_bytes);
+    step->active = region_bytes(from.region) > 0 && result_bytes > 0;
+    if (step->active) {
+        Region *whole = node->op == OP_DEVICE_SCATTER ? &from.region : &to.region;
+        *whole = region_cut(*whole, shard_cut(node, types, step->part));
+        step->action->copy = region_copy(to.region, from.region);
+    }
+    step->from = from;
+    step->to = to;
+    return shape_is_static(&node->outputs[0].type.shape) ||
+           storage_reserve(plan, block, to.storage, result_bytes, error);
+}
+
 bool step_resolve(Plan *plan, Block *block, Step *step, Error *error) {
-    bool ok = step->kind == STEP_COPY ? resolve_copy(plan, block, step, error)
-                                      : resolve_node(plan, block, step, error);
+    bool ok = step->copies_shard        ? resolve_shard(plan, block, step, error)
+              : step->kind == STEP_COPY ? resolve_copy(plan, block, step, error)
+                                        : resolve_node(plan, block, step, error);
     return ok || fail_at_node(error, step->node);
 }

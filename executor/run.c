@@ -34,8 +34,9 @@ static void bind_addresses(const Run *run, Step *step) {
     Command *action = step->action;
     action->span = run->traced ? &step->span : NULL;
     if (step->kind == STEP_COPY) {
-        action->copy.from = view_address(run->block, step->reads[0]);
-        action->copy.to = view_address(run->block, step->writes[0]);
+        action->copy.from =
+            view_address(run->block, step->copies_shard ? step->from : step->reads[0]);
+        action->copy.to = view_address(run->block, step->copies_shard ? step->to : step->writes[0]);
         return;
     }
     int output_count = step->node->output_count;
@@ -196,14 +197,35 @@ static bool reserve_arenas(Plan *plan, Error *error) {
     return true;
 }
 
-bool plan_run(Plan *plan, const void *const *inputs, Tensor *outputs, Text *trace, Error *error) {
+static bool take_input_shapes(Plan *plan, const Type *types, Error *error) {
+    const Graph *graph = plan->root.graph;
+    for (int i = 0; i < graph->input_count; i++) {
+        const Shape *shape = &graph->inputs[i]->type.shape;
+        for (int axis = 0; axis < shape->rank && axis < types[i].shape.rank; axis++)
+            if (!dim_is_static(shape->dim[axis]))
+                plan->real[size_index(shape->dim[axis])] = types[i].shape.dim[axis];
+    }
+    sizes_evaluate(&plan->sizes, plan->real);
+    for (int i = 0; i < graph->input_count; i++) {
+        Shape expected = shape_resolve(&graph->inputs[i]->type.shape, plan->real);
+        if (!shape_equal(&expected, &types[i].shape))
+            return FAIL(error, STATUS_BAD_INPUT, "expected input %d of shape %s, found %s", i,
+                        shape_text(&expected).text, shape_text(&types[i].shape).text);
+    }
+    return true;
+}
+
+bool plan_run(Plan *plan, const Type *types, const void *const *inputs, Tensor *outputs,
+              Text *trace, Error *error) {
     Block *root = &plan->root;
     const Graph *graph = root->graph;
-    if (!reserve_arenas(plan, error))
+    if ((types && !take_input_shapes(plan, types, error)) || !reserve_arenas(plan, error))
         return false;
     /* An empty input may come without an address, but kernels get one. */
-    for (int i = 0; i < graph->input_count; i++)
-        root->inputs[i]->memory = root->inputs[i]->bytes ? (char *)inputs[i] : root->arenas[0];
+    for (int i = 0; i < graph->input_count; i++) {
+        bool is_empty = type_bytes(types ? &types[i] : &graph->inputs[i]->type) == 0;
+        root->inputs[i]->memory = is_empty ? root->arenas[0] : (char *)inputs[i];
+    }
 
     bool ok = run_block(plan, root, trace != NULL, error);
     for (int i = 0; i < graph->output_count; i++) {

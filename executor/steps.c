@@ -133,6 +133,7 @@ static Step *add_node_step(Stepper *stepper, StepKind kind, const Node *node) {
     Step *step = add_step(planner, kind, node, node->input_count, node->output_count + 1);
     if (!step)
         return NULL;
+    step->device = (int)max_int(step->device, 0); /* an empty result on the host */
     step->has_sizes = planner->has_sizes[node->id];
     delay_until(step, sizes_phase(stepper, node));
     for (int i = 0; i < node->input_count; i++) {
@@ -185,11 +186,58 @@ static bool move(Stepper *stepper, const Node *node, const Value *source, View f
     return *maker != NULL;
 }
 
+/* Where a shard with run-time sizes lies is not known yet, only that it overlaps no other. So each
+ * stands for an equal share of the result. */
+static Step *add_shard_copy(Stepper *stepper, const Node *node, int part) {
+    const View *views = stepper->planner->views;
+    const Value *source = node->inputs[part];
+    View to = views[node->outputs[0].id];
+    size_t bytes = region_bytes(to.region), share = bytes / (size_t)node->input_count;
+    size_t first = share * (size_t)part;
+    size_t count = part + 1 < node->input_count ? share : bytes - first;
+    Step *step = add_copy(stepper, node, source, views[source->id],
+                          view_cut(to, (Cut){1, bytes, first, count}));
+    if (!step)
+        return NULL;
+    step->has_sizes = step->copies_shard = true;
+    step->part = part;
+    step->whole_offset = to.region.offset;
+    delay_until(step, sizes_phase(stepper, node));
+    return step;
+}
+
 static bool add_extract(Stepper *stepper, const Node *node) {
     const View *views = stepper->planner->views;
     const Value *whole = node->inputs[0], *part = &node->outputs[0];
+    if (stepper->planner->has_sizes[node->id]) {
+        stepper->makers[part->id] = add_shard_copy(stepper, node, 0);
+        return stepper->makers[part->id] != NULL;
+    }
     return move(stepper, node, whole, view_cut(views[whole->id], extract_cut(node)),
                 views[part->id], &stepper->makers[part->id]);
+}
+
+static bool copy_shards(Stepper *stepper, const Node *node, Step **makers) {
+    for (int i = 0; i < node->input_count; i++) {
+        makers[i] = add_shard_copy(stepper, node, i);
+        if (!makers[i])
+            return false;
+    }
+    return true;
+}
+
+static bool move_parts(Stepper *stepper, const Node *node, Step **makers) {
+    const View *views = stepper->planner->views;
+    View result = views[node->outputs[0].id];
+    Cut cut = assemble_start(node);
+    for (int i = 0; i < node->input_count; i++) {
+        const Value *part = node->inputs[i];
+        cut = assemble_next(cut, part);
+        if (cut.count > 0 &&
+            !move(stepper, node, part, views[part->id], view_cut(result, cut), &makers[i]))
+            return false;
+    }
+    return true;
 }
 
 static bool add_assemble(Stepper *stepper, const Node *node) {
@@ -201,16 +249,9 @@ static bool add_assemble(Stepper *stepper, const Node *node) {
                     &stepper->makers[whole->id]);
 
     Step **makers = SCRATCH_NEW(planner, Step *, node->input_count);
-    if (!makers)
+    if (!makers ||
+        !(planner->has_sizes[node->id] ? copy_shards : move_parts)(stepper, node, makers))
         return false;
-    Cut cut = assemble_start(node);
-    for (int i = 0; i < node->input_count; i++) {
-        const Value *part = node->inputs[i];
-        cut = assemble_next(cut, part);
-        if (cut.count > 0 &&
-            !move(stepper, node, part, planner->views[part->id], view_cut(result, cut), &makers[i]))
-            return false;
-    }
     if (device_of(planner, node) == HOST)
         return true;
     Step *join = add_step(planner, STEP_JOIN, node, node->input_count, 0);
@@ -275,6 +316,8 @@ static bool add_branch(Stepper *stepper, const Node *node) {
 
 static bool add_node(Stepper *stepper, const Node *node) {
     Role role = stepper->planner->roles[node->id];
+    if (role == ROLE_INPUT && !stepper->planner->block->caller)
+        define_leaves(stepper, node, 0);
     if (role == ROLE_STORED || role == ROLE_INPUT)
         return true;
     if (role == ROLE_READ_SIZE)

@@ -75,8 +75,7 @@ static Role role_of(const Planner *planner, const Node *node) {
     }
 }
 
-Cut extract_cut(const Node *node) {
-    const Type *whole = &node->inputs[0]->type;
+static Cut cut_of_part(const Node *node, const Type *whole, const Type *part) {
     const Attrs *attrs = &node->attrs;
     bool slice = node->op == OP_SLICE;
     int axis = slice ? sliced_axis(node) : attrs->axis;
@@ -87,12 +86,11 @@ Cut extract_cut(const Node *node) {
         .outer = (size_t)outer,
         .length = type_bytes(whole) / (size_t)outer,
         .first = (size_t)first * dtype_size(whole->dtype),
-        .count = type_bytes(&node->outputs[0].type) / (size_t)outer,
+        .count = type_bytes(part) / (size_t)outer,
     };
 }
 
-Cut assemble_start(const Node *node) {
-    const Type *whole = &node->outputs[0].type;
+static Cut cut_before_parts(const Node *node, const Type *whole) {
     int64_t outer = 1;
     if (node->input_count > 1) {
         outer = shape_span(&whole->shape, 0, node->attrs.axis);
@@ -101,27 +99,41 @@ Cut assemble_start(const Node *node) {
     return (Cut){.outer = (size_t)outer, .length = type_bytes(whole) / (size_t)outer};
 }
 
-Cut assemble_next(Cut cut, const Value *part) {
+static Cut cut_after(Cut cut, const Type *part) {
     cut.first += cut.count;
-    cut.count = type_bytes(&part->type) / cut.outer;
+    cut.count = type_bytes(part) / cut.outer;
     return cut;
 }
 
-static bool find_roles(Planner *planner) {
+Cut extract_cut(const Node *node) {
+    return cut_of_part(node, &node->inputs[0]->type, &node->outputs[0].type);
+}
+
+Cut assemble_start(const Node *node) {
+    return cut_before_parts(node, &node->outputs[0].type);
+}
+
+Cut assemble_next(Cut cut, const Value *part) {
+    return cut_after(cut, &part->type);
+}
+
+Cut shard_cut(const Node *node, const Type *types, int part) {
+    if (node->op == OP_DEVICE_SCATTER)
+        return cut_of_part(node, &types[0], &types[1]);
+    Cut cut = cut_before_parts(node, &types[node->input_count]);
+    for (int i = 0; i <= part; i++)
+        cut = cut_after(cut, &types[i]);
+    return cut;
+}
+
+static void find_roles(Planner *planner) {
     for (int n = 0; n < planner->graph->node_count; n++) {
         const Node *node = planner->graph->nodes[n];
         if (planner->roles[n] == ROLE_STORED)
             continue;
         planner->has_sizes[n] = planner->plan->sizes.count > 0 && node_has_sizes(node);
-        Role role = planner->roles[n] = role_of(planner, node);
-        bool splits = role == ROLE_EXTRACT || (role == ROLE_ASSEMBLE && node->input_count > 1);
-        if (splits && planner->has_sizes[n]) {
-            error_set(planner->error, STATUS_UNSUPPORTED,
-                      "a tensor with run-time sizes cannot be split across devices");
-            return fail_at_node(planner->error, node);
-        }
+        planner->roles[n] = role_of(planner, node);
     }
-    return true;
 }
 
 /* ---- Pitches ---- */
@@ -314,8 +326,9 @@ static void look_into_input(Viewer *viewer, const Node *node) {
 
 bool assign_views(Planner *planner) {
     Viewer viewer = {planner, SCRATCH_NEW(planner, bool, planner->graph->value_count)};
-    if (!viewer.needs_dense || !find_roles(planner))
+    if (!viewer.needs_dense)
         return false;
+    find_roles(planner);
     find_dense_values(&viewer);
     if (!view_ports(&viewer) || !offer_places(&viewer))
         return false;

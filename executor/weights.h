@@ -23,6 +23,7 @@ typedef struct {
     size_t bucket_count, count;
     size_t bytes;     /* of device memory */
     int64_t prepared; /* entries filled from parameters so far */
+    int64_t packed;   /* entries filled with packed values so far */
 } WeightStore;
 
 enum { ANY_DEVICE = -2 };

@@ -83,14 +83,14 @@ Plan *rig_plan(Rig *rig, Builder *b) {
 }
 
 void rig_run(Rig *rig, Plan *plan, const void *const *inputs, Tensor *outputs) {
-    if (!plan_run(plan, inputs, outputs, NULL, &rig->error))
+    if (!plan_run(plan, NULL, inputs, outputs, NULL, &rig->error))
         fail_msg("%s", rig->error.message);
 }
 
 void rig_run_fails(Rig *rig, Plan *plan, const void *const *inputs, const char *words) {
     Tensor outputs[4];
     assert_true(plan->root.graph->output_count <= COUNT_OF(outputs));
-    assert_false(plan_run(plan, inputs, outputs, NULL, &rig->error));
+    assert_false(plan_run(plan, NULL, inputs, outputs, NULL, &rig->error));
     assert_contains(rig->error.message, words);
     assert_int_equal(rig->error.status, STATUS_BAD_INPUT);
 }

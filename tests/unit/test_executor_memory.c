@@ -293,8 +293,8 @@ static void a_failed_allocation_leaves_the_executor_usable(void **state) {
     for (bool done = false; !done; failures += !done) {
         rig.allocations_left = failures;
         Plan *plan = plan_build(rig.executor, graph, &rig.error);
-        done =
-            plan && plan_run(plan, (const void *[]){counting_floats()}, &output, NULL, &rig.error);
+        done = plan &&
+               plan_run(plan, NULL, (const void *[]){counting_floats()}, &output, NULL, &rig.error);
         assert_true(done || rig.error.status == STATUS_NO_MEMORY);
         plan_free(plan);
     }

@@ -121,6 +121,80 @@ static void a_growing_slot_loses_no_value(void **state) {
     rig_close(&rig);
 }
 
+/* Device d takes the first counts[d] columns of its row of samples, and all are joined. */
+static Plan *plan_ragged_shards(Rig *rig, Op op, int device) {
+    Builder b;
+    rig_start(rig, &b);
+    Value *shards[RIG_MAX_DEVICES];
+    for (int d = 0; d < RIG_MAX_DEVICES; d++) {
+        b.device = d;
+        Value *x = b_with(&b, FN_ADD, placed_input(&b, DTYPE_F32, SHAPE(2, 4)), 10 * d);
+        shards[d] = b_slice_axis(&b, x, 1, 0, input_size(&b));
+    }
+    b.device = device;
+    Attrs attrs = {.axis = 1, .shard = {.outer = 1, .inner = 1}};
+    Value *whole = b_op(&b, op, &attrs, shards, RIG_MAX_DEVICES);
+    if (device == HOST)
+        b_output(&b, whole);
+    else
+        placed_output(&b, b_with(&b, FN_MUL, whole, 1));
+    return rig_plan(rig, &b);
+}
+
+static void shards_of_different_lengths_are_joined(void **state) {
+    (void)state;
+    static const struct {
+        int64_t counts[RIG_MAX_DEVICES];
+        float expected[12];
+    } cases[] = {
+        {{1, 0, 2}, {0, 20, 21, 4, 24, 25}},
+        {{0, 0, 0}, {0}},
+        {{0, 4, 2}, {10, 11, 12, 13, 20, 21, 14, 15, 16, 17, 24, 25}},
+    };
+    for (int device = HOST; device < RIG_MAX_DEVICES; device++) {
+        Rig rig;
+        rig_open(&rig, RIG_MAX_DEVICES, 2);
+        Plan *plan =
+            plan_ragged_shards(&rig, device == 1 ? OP_DEVICE_ALL_GATHER : OP_DEVICE_GATHER, device);
+        for (int i = 0; i < COUNT_OF(cases); i++) {
+            const int64_t *n = cases[i].counts;
+            const float *x = counting_floats();
+            Tensor output;
+            rig_run(&rig, plan, (const void *[]){x, &n[0], x, &n[1], x, &n[2]}, &output);
+            expect_floats(&output, SHAPE(2, n[0] + n[1] + n[2]), cases[i].expected);
+        }
+        plan_free(plan);
+        rig_close(&rig);
+    }
+}
+
+static void an_input_defines_sizes_and_is_scattered(void **state) {
+    (void)state;
+    Rig rig;
+    Builder b;
+    rig_open(&rig, 2, 2);
+    rig_start(&rig, &b);
+    b.device = HOST;
+    Value *x = b_input(&b, NULL, DTYPE_F32, SHAPE(dim_leaf(b.sizes, true), 2));
+    Value *columns[2];
+    for (int d = 0; d < 2; d++) {
+        b.device = d;
+        Attrs attrs = {.axis = 1, .shard = {.outer = 1, .inner = 1, .first = d, .count = 1}};
+        columns[d] = b_op(&b, OP_DEVICE_SCATTER, &attrs, VALUES(x));
+    }
+    placed_output(&b, b_op(&b, OP_DEVICE_ALL_REDUCE, &(Attrs){.combine = COMBINE_SUM}, columns, 2));
+    Plan *plan = rig_plan(&rig, &b);
+    for (int64_t rows = 3; rows >= 0; rows--) {
+        Type type = {.dtype = DTYPE_F32, .shape = SHAPE(rows, 2)};
+        Tensor output;
+        assert_true(
+            plan_run(plan, &type, (const void *[]){counting_floats()}, &output, NULL, &rig.error));
+        expect_floats(&output, SHAPE(rows, 1), (float[]){1, 5, 9});
+    }
+    plan_free(plan);
+    rig_close(&rig);
+}
+
 static Value *take_as(Builder *b, const SourceNode *const *origin, Value *data, Value *indices) {
     b->origins = (Origins){1, origin};
     Value *result = b_take(b, data, indices, 0);
@@ -256,7 +330,7 @@ static void nested_branches_hand_over_their_results(void **state) {
                                     &cases[i].count};
             Tensor output;
             Text trace = {0};
-            assert_true(plan_run(plan, inputs, &output, &trace, &rig.error));
+            assert_true(plan_run(plan, NULL, inputs, &output, &trace, &rig.error));
             expect_floats(&output, SHAPE(cases[i].length), cases[i].expected);
             char shape[32];
             snprintf(shape, sizeof shape, "\"shape\": [%d]", (int)cases[i].length);
@@ -301,6 +375,8 @@ int main(void) {
         cmocka_unit_test(a_bad_size_is_an_error_and_the_plan_stays_usable),
         cmocka_unit_test(a_reshape_is_checked_against_the_real_sizes),
         cmocka_unit_test(a_growing_slot_loses_no_value),
+        cmocka_unit_test(shards_of_different_lengths_are_joined),
+        cmocka_unit_test(an_input_defines_sizes_and_is_scattered),
         cmocka_unit_test(the_earliest_failure_is_reported),
         cmocka_unit_test(nested_branches_hand_over_their_results),
         cmocka_unit_test(a_broken_branch_fails_only_when_taken),

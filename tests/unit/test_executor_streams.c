@@ -159,7 +159,8 @@ static void the_trace_and_the_text_show_each_device(void **state) {
     Plan *plan = plan_sharded(&rig, OP_DEVICE_GATHER, 1);
     Tensor output;
     Text trace = {0}, text = {0};
-    assert_true(plan_run(plan, (const void *[]){counting_floats()}, &output, &trace, &rig.error));
+    assert_true(
+        plan_run(plan, NULL, (const void *[]){counting_floats()}, &output, &trace, &rig.error));
     buffer_free(output.data);
     assert_contains(text_view(&trace), "{\"name\": \"cpu:2 stream 1\"}");
     assert_contains(text_view(&trace), "{\"name\": \"say \\\"no\\\"\", \"cat\": \"compute\"");
