@@ -31,7 +31,12 @@
 #define SIMD_INLINE static inline __attribute__((always_inline))
 
 /* Before a loop with a constant count whose arrays should live in registers. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)") /* given a count, it unrolls before inlining \
+                                                     */
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 #if defined(SIMD_AVX512)
 #include "kernels/cpu/simd/avx512.h"
