@@ -23,8 +23,8 @@ typedef Vec Sums[MAX_TILE_ROWS][PANEL_VECTORS];
 #define TILE_LOOP UNROLLED for
 #endif
 
-#define EACH_ROW(r) TILE_LOOP (int r = 0; r < shape.rows; r++)
-#define EACH_VECTOR(v) TILE_LOOP (int64_t v = 0; v < shape.vectors; v++)
+#define EACH_ROW(r) TILE_LOOP (int64_t r = 0; (r) < shape.rows; (r)++)
+#define EACH_VECTOR(v) TILE_LOOP (int64_t v = 0; (v) < shape.vectors; (v)++)
 
 /* No instruction. Without it GCC moves the sums from register to register in an unrolled loop, and
  * spills some. */
