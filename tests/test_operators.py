@@ -314,3 +314,8 @@ def test_long_integer_products_are_exact():
     model = build('y = MatMulInteger(x, w, "", zeros)', {"x": x}, {"w": w, "zeros": zeros})
     expected = x.astype(np.int32) @ (w.astype(np.int32) - zeros)
     assert_close(run_model(model, {"x": x}).outputs, {"y": expected})
+
+
+def test_resize_that_keeps_the_size():
+    scales = np.float32([1, 1, 1.1, 1])
+    check('y = Resize<mode = "linear">(x, "", s)', {"x": random(1, 2, 4, 5)}, {"s": scales})

@@ -155,6 +155,10 @@ static Value *lower_resize(Lowering *l) {
         resize_to_sizes(l, &attrs, &axes, &sizes);
     else
         resize_by_scales(l, &attrs, &axes, scales, known_reals(l, 2, "scales", scales, MAX_LIST));
+    /* PyTorch and ONNX Runtime copy a picture whose size stays, whatever the scales are. */
+    if (attrs.resize.coordinates != COORDINATES_TF_CROP_AND_RESIZE &&
+        shape_equal(&attrs.shape, &x->type.shape))
+        return x;
     return b_op(l->b, OP_RESIZE, &attrs, VALUES(x));
 }
 
