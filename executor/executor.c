@@ -17,18 +17,18 @@ Executor *executor_create(Device *const *devices, int device_count, Evaluator ev
     }
     for (int device = 0; device < device_count; device++) {
         executor->devices[device] = devices[device];
+        executor->allocators[device] = (Allocator){devices[device], SIZE_MAX};
         executor->arenas[device].device = device;
     }
     executor->device_count = device_count;
     executor->evaluator = evaluator;
-    executor->weights.devices = executor->devices;
+    executor->weights.allocators = executor->allocators;
     return executor;
 }
 
 static void slot_empty(Executor *executor, Slot *slot) {
-    Device *device = executor->devices[slot->device];
     if (slot->memory)
-        device->backend->release(device, slot->memory);
+        allocator_return(&executor->allocators[slot->device], slot->memory, slot->capacity);
     executor->slot_bytes -= slot->capacity;
     slot->memory = NULL;
     slot->capacity = 0;
@@ -38,9 +38,8 @@ bool slot_reserve(Executor *executor, Slot *slot, size_t bytes, Error *error) {
     if (slot->memory && bytes <= slot->capacity)
         return true;
     slot_empty(executor, slot);
-    Device *device = executor->devices[slot->device];
-    size_t capacity = bytes > BUFFER_ALIGNMENT ? bytes : BUFFER_ALIGNMENT;
-    slot->memory = device->backend->allocate(device, capacity, error);
+    size_t capacity = held_bytes(bytes);
+    slot->memory = allocator_take(&executor->allocators[slot->device], capacity, error);
     if (!slot->memory)
         return false;
     slot->capacity = capacity;
@@ -48,14 +47,29 @@ bool slot_reserve(Executor *executor, Slot *slot, size_t bytes, Error *error) {
     return true;
 }
 
+void executor_limit_memory(Executor *executor, int device, size_t bytes) {
+    executor->allocators[device].limit = bytes;
+}
+
+size_t executor_peak_bytes(const Executor *executor, int device) {
+    return executor->allocators[device].peak;
+}
+
+void executor_trim(Executor *executor) {
+    for (int device = 0; device < executor->device_count; device++) {
+        slot_empty(executor, &executor->arenas[device]);
+        for (Slot *slot = executor->slots[device]; slot; slot = slot->next)
+            slot_empty(executor, slot);
+    }
+}
+
 void executor_free(Executor *executor) {
     if (!executor)
         return;
+    executor_trim(executor);
     for (int device = 0; device < executor->device_count; device++) {
-        slot_empty(executor, &executor->arenas[device]);
         for (Slot *slot = executor->slots[device], *next; slot; slot = next) {
             next = slot->next;
-            slot_empty(executor, slot);
             free(slot);
         }
     }

@@ -30,7 +30,46 @@ typedef struct {
 
 ExecutorStatistics executor_statistics(const Executor *executor);
 
-/* The graph is borrowed until plan_free. Weights that the store lacks are computed now. */
+/* Bounds what weights, arenas and slots take of a device, before any is allocated. */
+void executor_limit_memory(Executor *executor, int device, size_t bytes);
+
+/* The most that they have taken at once. */
+size_t executor_peak_bytes(const Executor *executor, int device);
+
+/* Gives back the arenas and slots, which otherwise only grow. */
+void executor_trim(Executor *executor);
+
+/* A count of bytes for people, such as "97.4 MiB". */
+typedef struct {
+    char text[32];
+} ByteText;
+
+ByteText byte_text(size_t bytes);
+
+/* A plan that takes no device memory yet. The graph is borrowed until plan_free.
+ *
+ * With `pieces` at 0 the steps are scheduled for speed. Otherwise each device runs so many pieces
+ * of the batch one after another: it keeps the graph's order on one stream, and gets at most one
+ * piece ahead of the devices that it feeds. */
+Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *error);
+
+/* What a plan takes of one device, apart from the values with run-time sizes. */
+typedef struct {
+    size_t weights;
+    size_t arena;             /* activations and workspace */
+    const Node *largest_node; /* by its operands and workspace; may be null */
+    size_t largest_node_bytes;
+} MemoryNeeds;
+
+/* Fills one entry for each device. */
+bool plan_needs(const Plan *plan, MemoryNeeds *needs, Error *error);
+
+/* Makes a draft ready to run: weights that the store lacks are computed now. After a failure, as
+ * after plan_unload, it is a draft again. */
+bool plan_load(Plan *plan, Error *error);
+void plan_unload(Plan *plan);
+
+/* Drafts a plan for speed, and loads it. */
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error);
 void plan_free(Plan *plan);
 

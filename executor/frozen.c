@@ -55,8 +55,12 @@ static Frozen *root_of(const Loader *loader, const Value *value) {
     return value && loader->frozen[value->id] ? loader->frozen[value->id]->root : NULL;
 }
 
+static bool is_stored(const Loader *loader, const Node *node) {
+    return node->output_count > 0 && loader->frozen[node->outputs[0].id];
+}
+
 static bool reaches_host(const Loader *loader, const Weight *weight) {
-    return loader->store->devices[weight->device]->target->reaches_host_memory;
+    return loader->planner->executor->devices[weight->device]->target->reaches_host_memory;
 }
 
 /* ---- Keys and the frontier ---- */
@@ -93,8 +97,11 @@ static Frozen describe(const Loader *loader, const Node *node) {
     return common;
 }
 
-static bool find_stored_nodes(Loader *loader) {
-    Planner *planner = loader->planner;
+static bool start_loader(Loader *loader, Planner *planner) {
+    *loader = (Loader){planner, &planner->executor->weights,
+                       SCRATCH_NEW(planner, Frozen *, planner->graph->value_count)};
+    if (!loader->frozen)
+        return false;
     for (int n = 0; n < planner->graph->node_count; n++) {
         const Node *node = planner->graph->nodes[n];
         if (!follows_from_stored(loader, node))
@@ -105,7 +112,6 @@ static bool find_stored_nodes(Loader *loader) {
         Frozen *outputs = SCRATCH_NEW(planner, Frozen, node->output_count);
         if (!outputs)
             return false;
-        planner->roles[n] = ROLE_STORED;
         for (int i = 0; i < node->output_count; i++) {
             Frozen *frozen = &outputs[i];
             *frozen = common;
@@ -119,45 +125,65 @@ static bool find_stored_nodes(Loader *loader) {
     return true;
 }
 
-static bool acquire(Loader *loader, const Value *value) {
-    Frozen *frozen = root_of(loader, value);
-    if (!frozen || frozen->weight)
+/* Gives the value a view, which it shares with its root. */
+static bool use_weight(Loader *loader, const Value *value) {
+    const Frozen *root = root_of(loader, value);
+    if (!root)
         return true;
     Planner *planner = loader->planner;
     Block *block = planner->block;
-    if (!arena_grow(&planner->plan->arena, (void *)&block->weights, block->weight_count,
-                    &block->weight_capacity, sizeof(Weight *)))
-        return FAIL_MEMORY(planner->error);
+    View *view = &planner->views[root->value->id];
+    if (!view->storage) {
+        if (!arena_grow(&planner->plan->arena, &block->uses, block->use_count, &block->use_capacity,
+                        sizeof(WeightUse)))
+            return FAIL_MEMORY(planner->error);
+        *view = new_storage(planner, STORAGE_WEIGHT, device_of(planner, value->node),
+                            type_bytes(&value->type));
+        block->uses[block->use_count++] = (WeightUse){root->value, root->key, view->storage};
+    }
+    planner->views[value->id] = *view;
+    return view->storage != NULL;
+}
 
-    int device = device_of(planner, value->node);
-    frozen->weight = weight_find(loader->store, frozen->key, device);
+bool find_weights(Planner *planner) {
+    const Graph *graph = planner->graph;
+    Loader loader;
+    if (!start_loader(&loader, planner))
+        return false;
+    for (int n = 0; n < graph->node_count; n++) {
+        const Node *node = graph->nodes[n];
+        if (is_stored(&loader, node)) {
+            planner->roles[n] = ROLE_STORED;
+            continue;
+        }
+        for (int i = 0; i < node->input_count; i++)
+            if (!use_weight(&loader, node->inputs[i]))
+                return false;
+    }
+    for (int i = 0; i < graph->output_count; i++)
+        if (!use_weight(&loader, graph->outputs[i]))
+            return false;
+    planner->block->weights = PLAN_NEW(planner, Weight *, planner->block->use_count);
+    return planner->block->weights != NULL;
+}
+
+static bool acquire(Loader *loader, const WeightUse *use) {
+    Frozen *frozen = loader->frozen[use->value->id];
+    const Storage *storage = use->storage;
+    frozen->weight = weight_find(loader->store, use->key, storage->device);
     if (frozen->weight) {
         frozen->weight->references++;
     } else {
-        frozen->twin = weight_find(loader->store, frozen->key, ANY_DEVICE);
-        frozen->weight = weight_add(loader->store, frozen->key, device, type_bytes(&value->type),
-                                    planner->error);
+        frozen->twin = weight_find(loader->store, use->key, ANY_DEVICE);
+        frozen->weight = weight_add(loader->store, use->key, storage->device, storage->bytes,
+                                    loader->planner->error);
         if (!frozen->weight)
             return false;
         frozen->missing = true;
         loader->missing[loader->missing_count++] = frozen;
     }
+    Block *block = loader->planner->block;
     block->weights[block->weight_count++] = frozen->weight;
-    return true;
-}
-
-static bool acquire_frontier(Loader *loader) {
-    const Graph *graph = loader->planner->graph;
-    for (int n = 0; n < graph->node_count; n++) {
-        if (loader->planner->roles[n] == ROLE_STORED)
-            continue;
-        for (int i = 0; i < graph->nodes[n]->input_count; i++)
-            if (!acquire(loader, graph->nodes[n]->inputs[i]))
-                return false;
-    }
-    for (int i = 0; i < graph->output_count; i++)
-        if (!acquire(loader, graph->outputs[i]))
-            return false;
     return true;
 }
 
@@ -202,7 +228,7 @@ static void finish_reading(Frozen *frozen) {
 /* ---- Uploads ---- */
 
 static bool run_uploads(Loader *loader, int index) {
-    Device *device = loader->store->devices[index];
+    Device *device = loader->planner->executor->devices[index];
     Error *error = loader->planner->error;
     bool ok = true, enqueued = false;
     for (int i = 0; ok && i < loader->upload_count; i++) {
@@ -271,7 +297,7 @@ static void count_readers(Loader *loader) {
     const Graph *graph = loader->planner->graph;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const Node *node = graph->nodes[n];
-        if (loader->planner->roles[n] != ROLE_STORED)
+        if (!is_stored(loader, node))
             continue;
         bool wanted = false;
         for (int i = 0; i < node->output_count; i++)
@@ -420,35 +446,20 @@ static void drop_all_data(Loader *loader) {
             drop_data(loader->frozen[id]);
 }
 
-static bool view_weights(Loader *loader) {
-    Planner *planner = loader->planner;
-    for (int id = 0; id < planner->graph->value_count; id++) {
-        const Weight *weight = loader->frozen[id] ? loader->frozen[id]->root->weight : NULL;
-        if (!weight)
-            continue;
-        planner->views[id] = new_storage(planner, STORAGE_WEIGHT, weight->device, weight->bytes);
-        if (!planner->views[id].storage)
-            return false;
-        planner->views[id].storage->memory = weight->memory;
-    }
-    return true;
-}
-
 bool load_weights(Planner *planner) {
-    Loader loader = {
-        .planner = planner,
-        .store = &planner->executor->weights,
-        .frozen = SCRATCH_NEW(planner, Frozen *, planner->graph->value_count),
-        .missing = SCRATCH_NEW(planner, Frozen *, planner->graph->value_count),
-    };
-    if (!loader.frozen || !loader.missing || !find_stored_nodes(&loader) ||
-        !acquire_frontier(&loader))
+    const Block *block = planner->block;
+    Loader loader;
+    if (!start_loader(&loader, planner))
         return false;
-    if (loader.missing_count > 0) {
-        bool filled = fill_missing(&loader);
+    loader.missing = SCRATCH_NEW(planner, Frozen *, block->use_count);
+    bool ok = loader.missing != NULL;
+    for (int i = 0; ok && i < block->use_count; i++)
+        ok = acquire(&loader, &block->uses[i]);
+    if (ok && loader.missing_count > 0) {
+        ok = fill_missing(&loader);
         drop_all_data(&loader);
-        if (!filled)
-            return false;
     }
-    return view_weights(&loader);
+    for (int i = 0; ok && i < block->use_count; i++)
+        block->uses[i].storage->memory = block->weights[i]->memory;
+    return ok;
 }

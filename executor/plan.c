@@ -120,11 +120,16 @@ static bool start_planner(Planner *planner, const int *outer_size_phases) {
 static bool build_block(Plan *plan, Block *block, const int *outer_size_phases, Error *error) {
     Planner planner = {plan, plan->executor, block, block->graph, error};
     bool ok = start_planner(&planner, outer_size_phases) && check_placement(&planner) &&
-              load_weights(&planner) && assign_views(&planner) && make_steps(&planner) &&
+              find_weights(&planner) && assign_views(&planner) && make_steps(&planner) &&
               schedule(&planner) && plan_memory(&planner) && create_events(&planner) &&
               write_commands(&planner);
     arena_release(&planner.scratch);
     return ok;
+}
+
+static void release_weights(Executor *executor, Block *block) {
+    while (block->weight_count > 0)
+        weight_release(&executor->weights, block->weights[--block->weight_count]);
 }
 
 static void release_block(Executor *executor, Block *block) {
@@ -138,9 +143,18 @@ static void release_block(Executor *executor, Block *block) {
         if (step->event)
             executor->devices[step->device]->backend->event_free(step->event);
     }
-    for (int i = 0; i < block->weight_count; i++)
-        weight_release(&executor->weights, block->weights[i]);
-    block->step_count = block->segment_count = block->weight_count = 0;
+    release_weights(executor, block);
+    block->step_count = block->segment_count = 0;
+}
+
+/* A node that fails, such as a frozen one on a bad index, matters only if its branch is taken. */
+static bool defer_failure(Plan *plan, Block *branch, Error *error) {
+    if (error->status != STATUS_BAD_INPUT && error->status != STATUS_BAD_MODEL)
+        return false;
+    release_block(plan->executor, branch);
+    branch->failure = arena_string(&plan->arena, error->message);
+    error_clear(error);
+    return branch->failure || FAIL_MEMORY(error);
 }
 
 bool plan_branch(Planner *parent, Step *step, int which) {
@@ -149,20 +163,11 @@ bool plan_branch(Planner *parent, Step *step, int which) {
         return false;
     const Graph *graph = step->node->attrs.branch[which];
     *block = (Block){graph, graph->failure, parent->block, step};
-    if (block->failure || build_block(parent->plan, block, parent->size_phases, parent->error))
-        return true;
-
-    /* A frozen node that fails, such as on a bad index, matters only if its branch is taken. */
-    Error *error = parent->error;
-    if (error->status != STATUS_BAD_INPUT && error->status != STATUS_BAD_MODEL)
-        return false;
-    release_block(parent->executor, block);
-    block->failure = arena_string(&parent->plan->arena, error->message);
-    error_clear(error);
-    return block->failure || FAIL_MEMORY(error);
+    return block->failure || build_block(parent->plan, block, parent->size_phases, parent->error) ||
+           defer_failure(parent->plan, block, parent->error);
 }
 
-Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
+Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *error) {
     Plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
         (void)FAIL_MEMORY(error);
@@ -170,11 +175,53 @@ Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
     }
     plan->executor = executor;
     plan->root.graph = graph;
+    plan->pieces = pieces;
     plan->sizes = graph->unit->sizes;
     for (int device = 0; device < executor->device_count; device++)
         plan->next_slot[device] = &executor->slots[device];
     plan->real = ARENA_NEW(&plan->arena, int64_t, plan->sizes.count);
     if ((plan->real || FAIL_MEMORY(error)) && build_block(plan, &plan->root, NULL, error))
+        return plan;
+    plan_free(plan);
+    return NULL;
+}
+
+static bool load_block(Plan *plan, Block *block, Error *error) {
+    Planner planner = {plan, plan->executor, block, block->graph, error};
+    bool ok = load_weights(&planner);
+    arena_release(&planner.scratch);
+    for (int i = 0; ok && i < block->step_count; i++) {
+        for (int which = 0; ok && which < 2; which++) {
+            Block *branch = block->steps[i]->branches[which];
+            ok = !branch || branch->failure || load_block(plan, branch, error) ||
+                 defer_failure(plan, branch, error);
+        }
+    }
+    return ok;
+}
+
+static void unload_block(Executor *executor, Block *block) {
+    release_weights(executor, block);
+    for (int i = 0; i < block->step_count; i++)
+        for (int which = 0; which < 2; which++)
+            if (block->steps[i]->branches[which])
+                unload_block(executor, block->steps[i]->branches[which]);
+}
+
+void plan_unload(Plan *plan) {
+    unload_block(plan->executor, &plan->root);
+}
+
+bool plan_load(Plan *plan, Error *error) {
+    if (load_block(plan, &plan->root, error))
+        return true;
+    plan_unload(plan);
+    return false;
+}
+
+Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
+    Plan *plan = plan_draft(executor, graph, 0, error);
+    if (plan && plan_load(plan, error))
         return plan;
     plan_free(plan);
     return NULL;

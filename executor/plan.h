@@ -18,6 +18,7 @@ typedef struct Slot {
 struct Executor {
     Device *devices[MAX_DEVICES];
     int device_count;
+    Allocator allocators[MAX_DEVICES];
     Evaluator evaluator;
     WeightStore weights;
     Slot arenas[MAX_DEVICES];
@@ -54,6 +55,13 @@ typedef struct {
     Storage *storage; /* null where an operand is absent */
     Region region;
 } View;
+
+/* A frozen value that the block's steps read. */
+typedef struct {
+    const Value *value;
+    Hash key;
+    Storage *storage; /* it has memory while the plan is loaded */
+} WeightUse;
 
 typedef enum {
     STEP_LAUNCH,
@@ -134,8 +142,10 @@ struct Block {
 
     Storage **inputs, **outputs;
     int storage_count;
-    Weight **weights; /* it holds a reference to each */
-    int weight_count, weight_capacity;
+    WeightUse *uses;
+    int use_count, use_capacity;
+    Weight **weights; /* by use, once it is loaded; it holds a reference to each */
+    int weight_count;
 
     /* For each device. A branch's arena is the workspace of its branch step. */
     size_t *arena_bytes;
@@ -146,6 +156,7 @@ struct Plan {
     Executor *executor;
     Arena arena; /* owns the blocks and all that they point to */
     Block root;
+    int pieces; /* see plan_draft */
     Sizes sizes;
     int64_t *real;                 /* the values of the run-time sizes */
     Slot **next_slot[MAX_DEVICES]; /* where the executor's list holds the first that is not used */

@@ -77,11 +77,14 @@ static inline View view_cut(View whole, Cut cut) {
 }
 
 /* The stages, in order. */
-bool load_weights(Planner *planner); /* marks ROLE_STORED, and gives the weights their views */
+bool find_weights(Planner *planner); /* marks ROLE_STORED, and gives the weights their views */
 bool assign_views(Planner *planner); /* the other roles and views */
 bool make_steps(Planner *planner);   /* steps with their kernels, in segments */
 bool schedule(Planner *planner);     /* order, streams, waits and clocks */
 bool plan_memory(Planner *planner);  /* offsets and slots */
+
+/* Gives the weights of a finished block their memory. The planner needs no arrays. */
+bool load_weights(Planner *planner);
 
 /* Runs all the stages for one branch of a step, and leaves the block in step->branches. */
 bool plan_branch(Planner *parent, Step *step, int which);

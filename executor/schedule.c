@@ -3,7 +3,10 @@
  * A step's rank is the cost of the longest path from it to the end of the segment, and its heir is
  * the next step of that path on its device. The ready step of the highest rank goes first, and its
  * heirs follow it on its stream for as long as they are ready. So a step off the critical path is
- * placed only when that path is held up by it. */
+ * placed only when that path is held up by it.
+ *
+ * A plan in pieces keeps the graph's order instead, so that each piece reuses the memory of the one
+ * before. */
 #include "executor/planner.h"
 
 #include <string.h>
@@ -30,6 +33,13 @@ typedef struct Task {
     bool placed;
 } Task;
 
+/* The tasks of other devices that read one device's memory, in the order of the schedule. */
+typedef struct {
+    const Task **tasks;
+    int count, awaited;
+    int per_piece;
+} Readers;
+
 typedef struct {
     Planner *planner;
     Task *tasks;  /* in the graph's order, which step->index follows until the end */
@@ -41,6 +51,7 @@ typedef struct {
     const Task **tails; /* by lane: the last task of the segment there */
     int *needed;        /* by lane: one past the last position that a step must follow */
     int window;
+    Readers *readers; /* by device; null unless the plan is in pieces */
 } Scheduler;
 
 /* Null for an input from an earlier segment. */
@@ -170,7 +181,7 @@ static bool is_worth_a_stream(const Task *task, const Task **neighbour) {
 static int choose_stream(const Scheduler *scheduler, const Task *task) {
     int device = task->step->device;
     int streams = scheduler->planner->executor->devices[device]->streams;
-    if (streams == 1)
+    if (streams == 1 || scheduler->readers)
         return 0;
     const Task *chain = chain_input(scheduler, task);
     if (chain)
@@ -212,6 +223,23 @@ static void require_old_step(Scheduler *scheduler, const Task *task, double star
         require(scheduler, old);
 }
 
+/* The device whose memory the step copies from, if that is another; else HOST. */
+static int device_read_by(const Step *step) {
+    const Storage *source = step->kind == STEP_COPY ? step->reads[0].storage : NULL;
+    bool reusable = source && (source->kind == STORAGE_ARENA || source->kind == STORAGE_SLOT);
+    return reusable && source->device != step->device ? source->device : HOST;
+}
+
+/* A stage that ran ahead unchecked would have to keep its results for all the pieces. */
+static void require_readers(Scheduler *scheduler, const Task *task) {
+    Readers *own = &scheduler->readers[task->step->device];
+    while (own->awaited < own->count - own->per_piece)
+        require(scheduler, own->tasks[own->awaited++]);
+    int source = device_read_by(task->step);
+    if (source != HOST)
+        scheduler->readers[source].tasks[scheduler->readers[source].count++] = task;
+}
+
 /* The latest requirement goes first, since only a later step can imply an earlier one. */
 static bool add_waits(Scheduler *scheduler, const Task *task) {
     Planner *planner = scheduler->planner;
@@ -225,7 +253,8 @@ static bool add_waits(Scheduler *scheduler, const Task *task) {
         if (latest == 0)
             return true;
         if (!step->waits)
-            step->waits = PLAN_NEW(planner, Step *, step->after_count + 1);
+            step->waits = PLAN_NEW(
+                planner, Step *, scheduler->readers ? planner->lane_count : step->after_count + 1);
         if (!step->waits)
             return false;
         step->waits[step->wait_count++] = scheduler->order[latest - 1]->step;
@@ -248,7 +277,10 @@ static bool synchronize(Scheduler *scheduler, const Task *task, double start) {
         if (input)
             require(scheduler, input);
     }
-    require_old_step(scheduler, task, start);
+    if (scheduler->readers)
+        require_readers(scheduler, task);
+    else
+        require_old_step(scheduler, task, start);
     return add_waits(scheduler, task);
 }
 
@@ -274,6 +306,17 @@ static bool place(Scheduler *scheduler, Task *task) {
     return true;
 }
 
+/* The graph gathers an output after the last piece, but no piece should keep its part so long. */
+static bool place_deliveries(Scheduler *scheduler, const Task *task) {
+    for (int i = 0; scheduler->readers && i < task->successor_count; i++) {
+        Task *next = task->successors[i];
+        if (next->step->node->device == HOST && !next->placed && next->unplaced_inputs == 0 &&
+            !place(scheduler, next))
+            return false;
+    }
+    return true;
+}
+
 static bool schedule_segment(Scheduler *scheduler, Segment segment) {
     const Planner *planner = scheduler->planner;
     scheduler->segment = segment;
@@ -290,17 +333,38 @@ static bool schedule_segment(Scheduler *scheduler, Segment segment) {
         Task *task = heir && heir->unplaced_inputs == 0 ? heir : most_critical(scheduler);
         if (planner->lanes_per_device == 1 || task - oldest > scheduler->window)
             task = oldest;
-        if (!place(scheduler, task))
+        if (!place(scheduler, task) || !place_deliveries(scheduler, task))
             return false;
         heir = task->heir;
     }
     return true;
 }
 
+static bool make_readers(Scheduler *scheduler) {
+    Planner *planner = scheduler->planner;
+    int device_count = planner->executor->device_count;
+    Readers *readers = scheduler->readers = SCRATCH_NEW(planner, Readers, device_count);
+    for (int i = 0; readers && i < planner->block->step_count; i++) {
+        int source = device_read_by(planner->block->steps[i]);
+        if (source != HOST)
+            readers[source].count++;
+    }
+    for (int device = 0; readers && device < device_count; device++) {
+        int count = readers[device].count;
+        readers[device] = (Readers){SCRATCH_NEW(planner, const Task *, count),
+                                    .per_piece = (int)divide_up(count, planner->plan->pieces)};
+        if (!readers[device].tasks)
+            return false;
+    }
+    return readers != NULL;
+}
+
 bool schedule(Planner *planner) {
     const Executor *executor = planner->executor;
     Block *block = planner->block;
-    for (int device = 0; device < executor->device_count; device++)
+    bool in_pieces = planner->plan->pieces > 0;
+    planner->lanes_per_device = 1;
+    for (int device = 0; !in_pieces && device < executor->device_count; device++)
         planner->lanes_per_device =
             (int)max_int(planner->lanes_per_device, executor->devices[device]->streams);
     planner->lane_count = planner->lanes_per_device * executor->device_count;
@@ -316,6 +380,8 @@ bool schedule(Planner *planner) {
     };
     if (!planner->clocks || !scheduler.tasks || !scheduler.order || !scheduler.ready ||
         !scheduler.tails || !scheduler.needed || !link_tasks(&scheduler))
+        return false;
+    if (in_pieces && !make_readers(&scheduler))
         return false;
     rank_tasks(&scheduler);
     for (int i = 0; i < block->segment_count; i++)

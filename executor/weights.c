@@ -63,18 +63,13 @@ Weight *weight_add(WeightStore *store, Hash key, int device, size_t bytes, Error
     return weight;
 }
 
-static size_t padded_bytes(const Weight *weight) {
-    return (size_t)round_up(max_int((int64_t)weight->bytes, 1), BUFFER_ALIGNMENT);
-}
-
 static WeightMemory *allocate(WeightStore *store, int index, size_t bytes, Error *error) {
     WeightMemory *allocation = malloc(sizeof *allocation);
     if (!allocation) {
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    Device *device = store->devices[index];
-    *allocation = (WeightMemory){device->backend->allocate(device, bytes, error), bytes, 0};
+    *allocation = (WeightMemory){allocator_take(&store->allocators[index], bytes, error), bytes, 0};
     if (!allocation->memory) {
         free(allocation);
         return NULL;
@@ -100,10 +95,10 @@ bool weights_allocate(WeightStore *store, int device, Weight *const *weights, in
         if (!lacks_memory(weights[i], device))
             continue;
         if (weights[i]->bytes <= SMALL_WEIGHT_BYTES) {
-            small_bytes += padded_bytes(weights[i]);
+            small_bytes += held_bytes(weights[i]->bytes);
             continue;
         }
-        WeightMemory *own = allocate(store, device, weights[i]->bytes, error);
+        WeightMemory *own = allocate(store, device, held_bytes(weights[i]->bytes), error);
         if (!own)
             return false;
         settle(weights[i], own, 0);
@@ -118,7 +113,7 @@ bool weights_allocate(WeightStore *store, int device, Weight *const *weights, in
         if (!shared)
             return false;
         settle(weights[i], shared, offset);
-        offset += padded_bytes(weights[i]);
+        offset += held_bytes(weights[i]->bytes);
     }
     return true;
 }
@@ -134,8 +129,7 @@ void weight_release(WeightStore *store, Weight *weight) {
 
     WeightMemory *allocation = weight->allocation;
     if (allocation && --allocation->users == 0) {
-        Device *device = store->devices[weight->device];
-        device->backend->release(device, allocation->memory);
+        allocator_return(&store->allocators[weight->device], allocation->memory, allocation->bytes);
         store->bytes -= allocation->bytes;
         free(allocation);
     }

@@ -2,8 +2,8 @@
 #ifndef WEFT_EXECUTOR_WEIGHTS_H
 #define WEFT_EXECUTOR_WEIGHTS_H
 
+#include "executor/allocator.h"
 #include "graph/descriptor.h"
-#include "kernels/backend.h"
 
 typedef struct Weight {
     Hash key;
@@ -16,9 +16,9 @@ typedef struct Weight {
     struct Weight *next; /* in its bucket */
 } Weight;
 
-/* Empty and ready once `devices` is set. */
+/* Empty and ready once `allocators` is set. */
 typedef struct {
-    Device *const *devices;
+    Allocator *allocators; /* by device */
     Weight **buckets;
     size_t bucket_count, count;
     size_t bytes;     /* of device memory */
