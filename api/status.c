@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-_Static_assert((int)STATUS_INTERNAL == WEFT_INTERNAL_ERROR &&
-                   (int)STATUS_DEVICE == WEFT_DEVICE_ERROR,
+_Static_assert((int)STATUS_RANK_LOST == WEFT_RANK_LOST && (int)STATUS_DEVICE == WEFT_DEVICE_ERROR,
                "the statuses have the same numbers");
 
 Error *thread_error(void) {

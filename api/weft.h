@@ -36,14 +36,18 @@ extern "C" {
 
 typedef enum weft_status {
     WEFT_OK = 0,
-    WEFT_BAD_MODEL = 1,     /* the file is not a valid ONNX model */
-    WEFT_UNSUPPORTED = 2,   /* the model is valid but needs something that weft lacks */
-    WEFT_BAD_INPUT = 3,     /* a tensor's name, type, shape or contents do not fit the model */
-    WEFT_BAD_ARGUMENT = 4,  /* a null pointer, an unknown option or a malformed value */
-    WEFT_DEVICE_ERROR = 5,  /* a device is missing or failed */
-    WEFT_OUT_OF_MEMORY = 6, /* on the host or on a device */
-    WEFT_FILE_ERROR = 7,    /* a file cannot be read or written */
-    WEFT_INTERNAL_ERROR = 8 /* a bug in weft */
+    WEFT_BAD_MODEL = 1,       /* the file is not a valid ONNX model */
+    WEFT_UNSUPPORTED = 2,     /* the model is valid but needs something that weft lacks */
+    WEFT_BAD_INPUT = 3,       /* a tensor's name, type, shape or contents do not fit the model */
+    WEFT_BAD_ARGUMENT = 4,    /* a null pointer, an unknown option or a malformed value */
+    WEFT_DEVICE_ERROR = 5,    /* a device is missing or failed */
+    WEFT_OUT_OF_MEMORY = 6,   /* on the host or on a device */
+    WEFT_FILE_ERROR = 7,      /* a file cannot be read or written */
+    WEFT_INTERNAL_ERROR = 8,  /* a bug in weft */
+    WEFT_CANCELLED = 9,       /* by weft_session_cancel */
+    WEFT_TIMED_OUT = 10,      /* a run took longer than the option timeout allows */
+    WEFT_RANKS_DISAGREE = 11, /* on the model, the options, the inputs or the call */
+    WEFT_RANK_LOST = 12       /* a rank is stuck or dead; the communicator is of no more use */
 } weft_status;
 
 /* "MAJOR.MINOR.PATCH". */

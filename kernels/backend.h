@@ -75,6 +75,12 @@ typedef struct {
     int64_t start, end;
 } Span;
 
+/* Any thread may ask it. Once it is raised it stays so, and a device may skip the launch. */
+typedef struct {
+    bool (*is_raised)(void *context);
+    void *context;
+} Interrupt;
+
 /* A wait binds to the latest record of its event that was enqueued before it, on any device. */
 typedef enum { COMMAND_LAUNCH, COMMAND_COPY, COMMAND_RECORD, COMMAND_WAIT } CommandKind;
 
@@ -86,6 +92,7 @@ typedef struct {
         struct {
             const Kernel *kernel;
             Buffers buffers;
+            const Interrupt *interrupt; /* may be null */
         };
         Copy copy;
         Event *event;

@@ -76,7 +76,9 @@ bool streams_conclude(Streams *streams, int *failed_tag, Error *error) {
 }
 
 static void launch(Streams *streams, const Command *command, Team *team) {
-    if (command->tag > atomic_load(&streams->failed_tag))
+    const Interrupt *interrupt = command->interrupt;
+    if (command->tag > atomic_load(&streams->failed_tag) ||
+        (interrupt && interrupt->is_raised(interrupt->context)))
         return;
     const CpuKernel *kernel = (const CpuKernel *)command->kernel;
     Error error;
