@@ -1,7 +1,6 @@
 #include "api/notes.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 bool compiled_note(Compiled *compiled, const char *format, ...) {
     Error line;
@@ -16,35 +15,15 @@ bool compiled_note(Compiled *compiled, const char *format, ...) {
     return notes != NULL;
 }
 
-/* The samples that are dealt out of the inputs, or 0 if none is cut. */
-static int64_t count_samples(const Graph *graph) {
-    int64_t samples = 0;
-    for (int i = 0; i < graph->node_count; i++) {
-        const Node *node = graph->nodes[i];
-        if (node->op == OP_DEVICE_SCATTER && node->inputs[0]->node->op == OP_INPUT)
-            samples = max_int(samples, node->attrs.shard.first + node->attrs.shard.count);
-    }
-    return samples;
-}
-
-/* Placement ends an input's note with "idle: " and the cause. */
-static const char *stated_cause(const Graph *graph) {
-    static const char marker[] = "idle: ";
-    for (int i = 0; i < graph->input_count; i++) {
-        const char *note = graph->inputs[i]->node->note;
-        const char *cause = note ? strstr(note, marker) : NULL;
-        if (cause)
-            return cause + strlen(marker);
-    }
-    return "no work falls to it";
-}
-
 static void write_idle_cause(const Graph *graph, int device_count, Text *text) {
-    int64_t samples = count_samples(graph);
-    if (samples > 1 && samples < device_count)
-        text_format(text, "there are %" PRId64 " samples for %d devices", samples, device_count);
+    if (graph->samples == 0)
+        text_append(text, "no axis can be split");
+    else if (graph->samples < device_count)
+        text_format(text, "there %s %" PRId64 " sample%s for %d devices",
+                    graph->samples == 1 ? "is" : "are", graph->samples,
+                    graph->samples == 1 ? "" : "s", device_count);
     else
-        text_append(text, stated_cause(graph));
+        text_append(text, "no work falls to it");
 }
 
 void write_notes(const Compiled *compiled, const DeviceList *devices, Text *text) {

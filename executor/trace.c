@@ -96,7 +96,7 @@ static Shape real_shape(const Tracer *tracer, const Step *step) {
 static void write_event(Tracer *tracer, const Step *step) {
     Text *text = tracer->text;
     const Node *node = step->node;
-    bool is_move = op_descriptor(node->op)->flags & OP_IS_MOVE;
+    bool is_move = op_descriptor(node->op)->flags & OP_IS_MOVE || node->op == OP_ROUTE;
     Origins origins = is_move ? (Origins){0} : node->origins;
 
     text_append(text, ",\n{\"name\": ");

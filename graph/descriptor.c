@@ -48,6 +48,7 @@ static const Descriptor *const descriptors[OP_END] = {
     [OP_NMS] = &nms_descriptor,
     [OP_IF] = &if_descriptor,
     [OP_PACK] = &pack_descriptor,
+    [OP_ROUTE] = &route_descriptor,
     [OP_DEVICE_SCATTER] = &device_scatter_descriptor,
     [OP_DEVICE_GATHER] = &device_gather_descriptor,
     [OP_DEVICE_ALL_GATHER] = &device_all_gather_descriptor,

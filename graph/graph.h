@@ -98,6 +98,7 @@ struct Graph {
     /* Set in a branch that is not valid for these shapes. Such a graph has no nodes, and taking the
      * branch is an error with this message. */
     const char *failure;
+    int64_t samples;     /* once placed: how many placement found; 0 if it found no batch axis */
     Graph *next, **link; /* the unit's list */
 };
 

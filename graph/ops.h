@@ -87,6 +87,12 @@ typedef enum {
     /* x -> x in a back end's own arrangement, attrs.pack. The shape stays. */
     OP_PACK,
 
+    /* indices [..., d], positions? -> like indices, with column attrs.axis made to count within one
+     * device's shard, or FOREIGN_ROW where another device has the sample. The column indexes an
+     * axis [outer, attrs.offset[2], inner] (attrs.shard). The shard has attrs.offset[1] samples:
+     * those at the rising `positions`, or else those from attrs.offset[0] on. */
+    OP_ROUTE,
+
     /* Across devices. Only these read memory of a device other than their own. attrs.shard views
      * the whole tensor's axis as [outer, samples, inner]. Any length may be a run-time size, except
      * that of the axis which a Scatter cuts. */
@@ -107,6 +113,10 @@ typedef enum {
     COMBINE_MAX,
     COMBINE_COUNT, /* of the non-zero elements, as int64; only for reduce */
 } Combine;
+
+/* Out of range for any axis, so that a row on the wrong device is an error and never a wrong
+ * result. */
+#define FOREIGN_ROW (-DIM_LIMIT)
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 

@@ -62,50 +62,84 @@ static bool may_hold_samples(const Graph *graph, const InputAxes *inputs, int in
     return length > 1 || (length == 1 && (is_open || (input == 0 && axis == 0)));
 }
 
+/* How much of the node's work counts as divided. A partial sum rounds differently on each number of
+ * devices, so it is a second choice. */
+static double divided_fraction(const Sharding *sharding, const Node *node) {
+    if (node->output_count == 0 || node->outputs->frozen)
+        return 0;
+    State state = state_of(sharding, node->outputs);
+    if (state.kind == STATE_PARTIAL)
+        return 0.5;
+    return is_sharded(state) || state.per_sample;
+}
+
 static double divided_work(const Sharding *sharding) {
     double work = 0;
     double gathered = 0;
     for (int i = 0; i < sharding->graph->node_count; i++) {
         const Node *node = sharding->graph->nodes[i];
-        /* A partial sum rounds differently on each number of devices, so it is a second choice. */
-        if (is_divided(sharding, node) && !node->outputs->frozen)
-            work += node_cost(node) /
-                    (sharding->states[node->outputs->id].kind == STATE_PARTIAL ? 2 : 1);
+        double fraction = divided_fraction(sharding, node);
+        work += fraction > 0 ? fraction * node_cost(node) : 0;
         for (int j = 0; j < node->input_count; j++) {
             const Value *input = node->inputs[j];
-            if (input && input->node->op != OP_INPUT &&
-                sharding->states[input->id].kind == STATE_SPLIT &&
-                !state_equal(sharding->states[input->id], sharding->wanted[i][j]))
-                gathered += (double)type_bytes(&input->type);
+            State state = state_of(sharding, input);
+            if (is_sharded(state) && input->node->op != OP_INPUT &&
+                !state_equal(state, sharding->decisions[i].wanted[j]))
+                gathered +=
+                    estimated_elements(&input->type.shape) * (double)dtype_size(input->type.dtype);
         }
     }
     /* Gathers rank the candidates, but some division is always better than idle devices. */
     return work > 0 ? work * work / (work + GATHER_COST * gathered) : 0;
 }
 
-static void search(Sharding *sharding, const InputAxes *inputs, int *axes) {
+typedef struct {
+    Candidate candidate;
+    int64_t samples;
+    double work;
+} Choice;
+
+static void try_candidate(Sharding *sharding, const int *axes, Choice tried, Choice *best) {
+    sharding_propagate(sharding, axes, tried.samples);
+    tried.work = divided_work(sharding);
+    if (tried.work > best->work ||
+        (tried.work == best->work && best->samples == 1 && tried.samples > 1))
+        *best = tried;
+}
+
+/* The batch of the first convolution, for a model that stacks its inputs itself. */
+static Dim stacked_samples(const Graph *graph) {
+    for (int i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->op == OP_CONV && !graph->nodes[i]->outputs->frozen)
+            return dim_of(graph->nodes[i]->outputs, 0);
+    return 0;
+}
+
+static void take_candidate(const Graph *graph, const InputAxes *inputs, Candidate candidate,
+                           int *axes) {
+    for (int input = 0; input < graph->input_count; input++)
+        axes[input] =
+            candidate.axis == NO_AXIS ? NO_AXIS : companion_axis(graph, inputs, candidate, input);
+}
+
+/* Gives the number of samples. */
+static int64_t search(Sharding *sharding, const InputAxes *inputs, int *axes) {
     const Graph *graph = sharding->graph;
-    Candidate best = {0};
-    int64_t best_samples = 0;
-    double most = 0;
+    const Candidate no_input = {.axis = NO_AXIS};
+    Choice best = {no_input};
     for (int input = 0; input < graph->input_count; input++)
-        for (int axis = 0; axis < graph->inputs[input]->type.shape.rank; axis++)
+        for (int axis = 0; axis < rank_of(graph->inputs[input]); axis++)
             for (Company company = 0; company < COMPANY_END; company++) {
-                Candidate candidate = {input, axis, company};
-                if (!may_hold_samples(graph, inputs, input, axis) ||
-                    !spell_out(graph, inputs, candidate, axes))
-                    continue;
-                sharding_propagate(sharding, axes, input_length(graph, input, axis));
-                double work = divided_work(sharding);
-                if (work > most || (work == most && best_samples == 1 && sharding->samples > 1)) {
-                    best = candidate;
-                    best_samples = sharding->samples;
-                    most = work;
-                }
+                Choice tried = {{input, axis, company}, input_length(graph, input, axis)};
+                if (may_hold_samples(graph, inputs, input, axis) &&
+                    spell_out(graph, inputs, tried.candidate, axes))
+                    try_candidate(sharding, axes, tried, &best);
             }
-    for (int input = 0; input < graph->input_count; input++)
-        axes[input] = best_samples ? companion_axis(graph, inputs, best, input) : NO_AXIS;
-    sharding->samples = best_samples;
+    take_candidate(graph, inputs, no_input, axes);
+    if (stacked_samples(graph) > 1)
+        try_candidate(sharding, axes, (Choice){no_input, stacked_samples(graph)}, &best);
+    take_candidate(graph, inputs, best.candidate, axes);
+    return best.samples;
 }
 
 static const char *input_name(const Graph *graph, int input) {
@@ -113,11 +147,10 @@ static const char *input_name(const Graph *graph, int input) {
 }
 
 /* Sets `*first` to the first input that has one, or leaves it. */
-static bool take_given_axes(Sharding *sharding, const InputAxes *inputs, int *axes, int *first,
+static bool take_given_axes(const Graph *graph, const InputAxes *inputs, int *axes, int *first,
                             Error *error) {
-    const Graph *graph = sharding->graph;
-    for (int input = 0; inputs && input < graph->input_count; input++) {
-        axes[input] = inputs[input].batch_axis;
+    for (int input = 0; input < graph->input_count; input++) {
+        axes[input] = inputs ? inputs[input].batch_axis : NO_AXIS;
         if (axes[input] == NO_AXIS)
             continue;
         Dim length = input_length(graph, input, axes[input]);
@@ -126,28 +159,30 @@ static bool take_given_axes(Sharding *sharding, const InputAxes *inputs, int *ax
                         "batch-axis names axis %d of input \"%s\", which has the shape %s",
                         axes[input], input_name(graph, input),
                         shape_text(&graph->inputs[input]->type.shape).text);
-        if (*first >= 0 && length != sharding->samples)
-            return FAIL(
-                error, STATUS_BAD_INPUT,
-                "by batch-axis, input \"%s\" has %" PRId64 " samples but input \"%s\" has %" PRId64,
-                input_name(graph, *first), sharding->samples, input_name(graph, input), length);
         *first = *first < 0 ? input : *first;
-        sharding->samples = length;
+        Dim samples = input_length(graph, *first, axes[*first]);
+        if (length != samples)
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "by batch-axis, input \"%s\" has %" PRId64
+                        " samples but input \"%s\" has %" PRId64,
+                        input_name(graph, *first), samples, input_name(graph, input), length);
     }
     return true;
 }
 
-bool choose_batch_axes(Sharding *sharding, const InputAxes *inputs, int device_count, int *axes,
-                       Error *error) {
+bool choose_batch_axes(Sharding *sharding, int *axes, int64_t *samples, Error *error) {
+    const Graph *graph = sharding->graph;
+    const PassOptions *options = sharding->options;
     int first = -1;
-    sharding->samples = 0;
-    if (!take_given_axes(sharding, inputs, axes, &first, error))
+    if (!take_given_axes(graph, options->inputs, axes, &first, error))
         return false;
-    if (first < 0 && device_count > 1)
-        search(sharding, inputs, axes);
-    if (sharding->samples < 2 || device_count < 2)
-        for (int input = 0; input < sharding->graph->input_count; input++)
-            axes[input] = NO_AXIS;
-    sharding_propagate(sharding, axes, sharding->samples);
+    *samples = first >= 0 ? input_length(graph, first, axes[first]) : 0;
+    if (first < 0 && options->device_count > 1)
+        *samples = search(sharding, options->inputs, axes);
+    /* Given shares say where even a single sample lives. */
+    bool splits = options->shares ? *samples > 0 : *samples > 1 && options->device_count > 1;
+    if (!splits)
+        take_candidate(graph, NULL, (Candidate){.axis = NO_AXIS}, axes);
+    sharding_propagate(sharding, axes, splits ? *samples : 0);
     return true;
 }

@@ -13,8 +13,10 @@ void rewriter_start(Rewriter *rw, const Graph *graph, const PassOptions *options
     builder_start(&rw->b, graph->unit, error);
     rw->b.share = true;
     rw->values = REWRITER_NEW(rw, Value *, graph->value_count);
-    if (!rw->b.failed)
+    if (!rw->b.failed) {
         rw->b.graph->failure = graph->failure;
+        rw->b.graph->samples = graph->samples;
+    }
 }
 
 void rewriter_enter(Rewriter *rw, const Node *node) {

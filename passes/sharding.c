@@ -5,127 +5,232 @@
 /* What the readers of a value want of it. */
 typedef struct Demand {
     int readers;
-    State state; /* replicated unless they all want the same split */
+    State state; /* replicated unless they all want the same shards */
 } Demand;
 
 static const State replicated = {STATE_REPLICATED};
 
 bool state_equal(State a, State b) {
-    return a.kind == b.kind && a.axis == b.axis && a.outer == b.outer && a.inner == b.inner &&
-           a.combine == b.combine;
+    return a.kind == b.kind && a.partition == b.partition && a.axis == b.axis &&
+           a.outer == b.outer && a.inner == b.inner && a.combine == b.combine &&
+           a.device == b.device;
 }
 
-bool is_pinned(const Node *node) {
-    return node->op == OP_IF || node_has_sizes(node);
+State sharded(const Partition *partition, int axis, int64_t outer, int64_t inner) {
+    return (State){partition->origin ? STATE_ROUTED : STATE_SPLIT, partition, axis, outer, inner};
 }
 
-bool sharding_create(Sharding *sharding, const Graph *graph, Arena *arena) {
-    *sharding = (Sharding){graph, 0, ARENA_NEW(arena, State, graph->value_count),
-                           ARENA_NEW(arena, State *, graph->node_count),
-                           ARENA_NEW(arena, Demand, graph->value_count)};
-    bool made = sharding->states && sharding->wanted && sharding->demands;
+Dim axis_length(const Sharding *sharding, State state, Dim count) {
+    return dim_multiply(sharding->sizes, count,
+                        dim_multiply(sharding->sizes, state.outer, state.inner));
+}
+
+bool sharding_create(Sharding *sharding, const Graph *graph, const PassOptions *options,
+                     Arena *arena) {
+    *sharding = (Sharding){
+        .graph = graph,
+        .sizes = &graph->unit->sizes,
+        .options = options,
+        .states = ARENA_NEW(arena, State, graph->value_count),
+        .decisions = ARENA_NEW(arena, Decision, graph->node_count),
+        .partitions = ARENA_NEW(arena, const Partition *, graph->node_count + 1),
+        .demands = ARENA_NEW(arena, Demand, graph->value_count),
+    };
+    bool made =
+        sharding->states && sharding->decisions && sharding->partitions && sharding->demands;
     for (int i = 0; made && i < graph->node_count; i++) {
-        sharding->wanted[i] = ARENA_NEW(arena, State, graph->nodes[i]->input_count);
-        made = sharding->wanted[i] != NULL;
+        const Node *node = graph->nodes[i];
+        Decision *decision = &sharding->decisions[i];
+        bool makes_rows = is_lookup(node) || node->op == OP_NONZERO || node->op == OP_SLICE ||
+                          node->op == OP_CONCAT;
+        decision->wanted = ARENA_NEW(arena, State, node->input_count);
+        decision->made = ARENA_NEW(arena, Partition, makes_rows);
+        decision->lookup = ARENA_NEW(arena, Lookup, is_lookup(node));
+        made = decision->wanted && decision->made && decision->lookup;
     }
     return made;
 }
 
-/* The same samples after a reshape: they must still be a factor of one axis. */
-static State reshaped(State split, const Shape *from, const Shape *to) {
-    int64_t before = shape_span(from, 0, split.axis) * split.outer;
-    int64_t after = split.inner * shape_span(from, split.axis + 1, from->rank);
-    for (int axis = 0; axis < to->rank && shape_elements(to) > 0; axis++) {
-        int64_t leading = shape_span(to, 0, axis);
-        int64_t trailing = shape_span(to, axis + 1, to->rank);
-        if (before % leading == 0 && after % trailing == 0)
-            return (State){STATE_SPLIT, axis, before / leading, after / trailing};
-    }
-    return replicated;
-}
-
-/* The split on the axis that has the label, or replicated if none has. */
-static State split_at_label(State split, const int *labels, const Value *value, int label) {
-    for (split.axis = 0; value && split.axis < value->type.shape.rank; split.axis++)
-        if (labels[split.axis] == label)
-            return split;
-    return replicated;
-}
-
-static void divide_by_label(Sharding *sharding, const Node *node, const AxisRule *rule, int label,
-                            State split) {
-    for (int i = 0; i < node->input_count; i++)
-        sharding->wanted[node->id][i] =
-            split_at_label(split, rule_input(rule, i), node->inputs[i], label);
-    State result = split_at_label(split, rule->output, node->outputs, label);
-    if (result.kind != STATE_SPLIT)
-        result = (State){STATE_PARTIAL, .combine = rule->partial};
+void decide(Sharding *sharding, const Node *node, WorkKind work, State result) {
+    sharding->decisions[node->id].work = work;
+    sharding->decisions[node->id].device = result.device;
     for (int i = 0; i < node->output_count; i++)
         sharding->states[node->outputs[i].id] = result;
 }
 
-static void divide_reshape(Sharding *sharding, const Node *node, State input, State output) {
-    if (input.kind == STATE_SPLIT && output.kind == STATE_SPLIT) {
-        sharding->wanted[node->id][0] = input;
-        sharding->states[node->outputs->id] = output;
-    }
+/* ---- Reshape ---- */
+
+/* a / b if that is a whole constant; else 0. */
+static int64_t exact_factor(Sizes *sizes, Dim a, Dim b) {
+    Dim factor = dim_divide(sizes, a, b);
+    return factor > 0 && dim_multiply(sizes, factor, b) == a ? factor : 0;
 }
 
-static bool has_split_input(const Sharding *sharding, const Node *node) {
+/* The same shards after a reshape: the partition must still be a factor of one axis. */
+static State reshaped(const Sharding *sharding, State state, const Shape *from, const Shape *to) {
+    Sizes *sizes = sharding->sizes;
+    Dim before = dim_multiply(sizes, dim_span(sizes, from, 0, state.axis), state.outer);
+    Dim after = dim_multiply(sizes, dim_span(sizes, from, state.axis + 1, from->rank), state.inner);
+    for (int axis = 0; axis < to->rank; axis++) {
+        State result = sharded(state.partition, axis,
+                               exact_factor(sizes, before, dim_span(sizes, to, 0, axis)),
+                               exact_factor(sizes, after, dim_span(sizes, to, axis + 1, to->rank)));
+        if (result.outer && result.inner &&
+            axis_length(sharding, result, state.partition->total) == to->dim[axis])
+            return result;
+    }
+    return replicated;
+}
+
+static bool divide_reshape(Sharding *sharding, const Node *node, State input, State output) {
+    if (!is_sharded(input) || !is_sharded(output))
+        return false;
+    sharding->decisions[node->id].wanted[0] = input;
+    decide(sharding, node, WORK_SHARDS, output);
+    return true;
+}
+
+/* Routed rows that cannot keep their devices go back to where their indices came from. */
+static bool follow_reshape(Sharding *sharding, const Node *node) {
+    const Shape *from = &node->inputs[0]->type.shape;
+    for (State state = state_of(sharding, node->inputs[0]); is_sharded(state);) {
+        if (divide_reshape(sharding, node, state,
+                           reshaped(sharding, state, from, &node->attrs.shape)))
+            return true;
+        State home = state.partition->home;
+        if (!is_sharded(home))
+            break;
+        state =
+            sharded(home.partition, state.axis, state.outer * home.outer, state.inner * home.inner);
+    }
+    return false;
+}
+
+/* ---- Axis rules ---- */
+
+/* The shards on the axis that has the label, or replicated if none has. */
+static State at_label(State state, const int *labels, const Value *value, int label) {
+    for (state.axis = 0; value && state.axis < rank_of(value); state.axis++)
+        if (labels[state.axis] == label)
+            return state;
+    return replicated;
+}
+
+static bool divide_by_label(Sharding *sharding, const Node *node, const AxisRule *rule, int label,
+                            State state) {
+    if (label == AXIS_WHOLE)
+        return false;
+    /* Lengths that may differ at run time have to meet whole, so that their check sees them. */
+    Dim length = axis_length(sharding, state, state.partition->total);
+    for (int i = 0; i < node->input_count; i++) {
+        State wanted = at_label(state, rule_input(rule, i), node->inputs[i], label);
+        if (is_sharded(wanted) && dim_of(node->inputs[i], wanted.axis) != length)
+            return false;
+    }
     for (int i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && sharding->states[node->inputs[i]->id].kind == STATE_SPLIT)
+        sharding->decisions[node->id].wanted[i] =
+            at_label(state, rule_input(rule, i), node->inputs[i], label);
+    State result = at_label(state, rule->output, node->outputs, label);
+    decide(sharding, node, WORK_SHARDS,
+           is_sharded(result) ? result : (State){STATE_PARTIAL, .combine = rule->partial});
+    return true;
+}
+
+static double elements_of(const Value *value) {
+    return estimated_elements(&value->type.shape);
+}
+
+/* Where sharded inputs disagree the largest one leads, so that the smaller ones move. */
+static bool follow_rule(Sharding *sharding, const Node *node) {
+    AxisRule rule;
+    node_axis_rule(node, &rule);
+    int leader = -1;
+    for (int i = 0; i < node->input_count; i++) {
+        State state = state_of(sharding, node->inputs[i]);
+        if (is_sharded(state) && rule_input(&rule, i)[state.axis] != AXIS_WHOLE &&
+            (leader < 0 || elements_of(node->inputs[i]) > elements_of(node->inputs[leader])))
+            leader = i;
+    }
+    if (leader < 0)
+        return false;
+    State state = state_of(sharding, node->inputs[leader]);
+    return divide_by_label(sharding, node, &rule, rule_input(&rule, leader)[state.axis], state);
+}
+
+/* Heavy work on a whole batch is split anew: after a gather, or where the model itself stacks
+ * pictures that came as separate inputs. */
+static bool split_anew(Sharding *sharding, const Node *node) {
+    bool is_conv = node->op == OP_CONV || node->op == OP_CONV_TRANSPOSE;
+    if ((!is_conv && node->op != OP_MATMUL) || sharding->busy_count < 2 || node->inputs[0]->frozen)
+        return false;
+    Dim length = dim_of(node->inputs[0], 0);
+    Dim samples = sharding->samples.total;
+    if (length < samples || length % samples != 0 || (!is_conv && length != samples) ||
+        node->attrs.matmul.transpose_a)
+        return false;
+    AxisRule rule;
+    node_axis_rule(node, &rule);
+    return divide_by_label(sharding, node, &rule, rule.input[0][0],
+                           sharded(&sharding->samples, 0, 1, length / samples));
+}
+
+/* What is computed from a local value stays with it. */
+static bool stay_local(Sharding *sharding, const Node *node) {
+    const Value *largest = NULL;
+    for (int i = 0; i < node->input_count; i++)
+        if (state_of(sharding, node->inputs[i]).kind == STATE_LOCAL &&
+            (!largest || elements_of(node->inputs[i]) > elements_of(largest)))
+            largest = node->inputs[i];
+    /* These define run-time sizes, which must happen once. */
+    if (!largest && node->op != OP_IF && node->op != OP_READ_SIZE)
+        return false;
+    decide(sharding, node, WORK_ALONE,
+           largest ? state_of(sharding, largest) : (State){STATE_LOCAL});
+    return true;
+}
+
+static bool has_sharded_input(const Sharding *sharding, const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (is_sharded(state_of(sharding, node->inputs[i])))
             return true;
     return false;
 }
 
-/* Where split inputs disagree the largest one leads, so that the smaller ones are gathered. */
+static bool follow_shards(Sharding *sharding, const Node *node) {
+    if (node->op == OP_RESHAPE)
+        return follow_reshape(sharding, node);
+    if (node->op == OP_NONZERO)
+        return divide_nonzero(sharding, node);
+    return divide_lookup(sharding, node, state_of(sharding, node->inputs[0])) ||
+           follow_rule(sharding, node) || divide_slice(sharding, node);
+}
+
 static void follow_inputs(Sharding *sharding, const Node *node) {
-    if (node->op == OP_RESHAPE) {
-        State input = sharding->states[node->inputs[0]->id];
-        divide_reshape(sharding, node, input,
-                       reshaped(input, &node->inputs[0]->type.shape, &node->attrs.shape));
-        return;
-    }
-    AxisRule rule;
-    node_axis_rule(node, &rule);
-    int leader = -1;
-    int64_t largest = -1;
-    for (int i = 0; i < node->input_count; i++) {
-        State state = node->inputs[i] ? sharding->states[node->inputs[i]->id] : replicated;
-        if (state.kind == STATE_SPLIT && rule_input(&rule, i)[state.axis] != AXIS_WHOLE &&
-            shape_elements(&node->inputs[i]->type.shape) > largest) {
-            leader = i;
-            largest = shape_elements(&node->inputs[i]->type.shape);
-        }
-    }
-    if (leader >= 0) {
-        State split = sharding->states[node->inputs[leader]->id];
-        divide_by_label(sharding, node, &rule, rule_input(&rule, leader)[split.axis], split);
-    }
+    (void)((has_sharded_input(sharding, node) && follow_shards(sharding, node)) ||
+           divide_concat(sharding, node) || divide_fresh_scatter(sharding, node) ||
+           split_anew(sharding, node) || stay_local(sharding, node));
 }
 
 static void follow_readers(Sharding *sharding, const Node *node) {
-    State split = sharding->demands[node->outputs->id].state;
+    State state = sharding->demands[node->outputs->id].state;
     /* What is frozen stays whole, so that the weight store keeps one copy for every batch size. */
     bool is_weight = node->outputs->frozen && node->op != OP_BROADCAST;
-    if (split.kind != STATE_SPLIT || is_weight || is_pinned(node))
+    if (!is_sharded(state) || is_weight || node->op == OP_INPUT ||
+        (state.partition->origin && state.partition->origin->id >= node->id))
         return;
     if (node->op == OP_RESHAPE) {
-        divide_reshape(sharding, node,
-                       reshaped(split, &node->attrs.shape, &node->inputs[0]->type.shape), split);
+        const Shape *input = &node->inputs[0]->type.shape;
+        divide_reshape(sharding, node, reshaped(sharding, state, &node->attrs.shape, input), state);
         return;
     }
     AxisRule rule;
     node_axis_rule(node, &rule);
-    if (rule.output[split.axis] != AXIS_WHOLE)
-        divide_by_label(sharding, node, &rule, rule.output[split.axis], split);
+    bool writes = node->op == OP_SCATTER || node->op == OP_SCATTER_ELEMENTS;
+    if (!divide_by_label(sharding, node, &rule, rule.output[state.axis], state) && writes)
+        divide_lookup(sharding, node, state);
 }
 
-static void add_demand(Sharding *sharding, const Value *value, State state) {
-    Demand *demand = &sharding->demands[value->id];
-    demand->state =
-        demand->readers++ == 0 || state_equal(demand->state, state) ? state : replicated;
-}
+/* ---- The sweeps ---- */
 
 static void sweep_forward(Sharding *sharding, const int *axes) {
     const Graph *graph = sharding->graph;
@@ -135,32 +240,60 @@ static void sweep_forward(Sharding *sharding, const int *axes) {
     }
     for (int i = 0; i < graph->input_count; i++)
         if (axes[i] != NO_AXIS)
-            sharding->states[graph->inputs[i]->id] = (State){STATE_SPLIT, axes[i], 1, 1};
+            sharding->states[graph->inputs[i]->id] = sharded(&sharding->samples, axes[i], 1, 1);
     for (int i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
+        Decision *decision = &sharding->decisions[i];
+        *decision = (Decision){
+            .wanted = decision->wanted, .lookup = decision->lookup, .made = decision->made};
         for (int j = 0; j < node->input_count; j++)
-            sharding->wanted[i][j] = replicated;
-        if (has_split_input(sharding, node) && !is_pinned(node))
+            decision->wanted[j] = replicated;
+        if (node->input_count > 0 && !(node->output_count > 0 && node->outputs->frozen))
             follow_inputs(sharding, node);
     }
 }
 
+/* The graph's outputs ask for nothing: the host takes them whole or in shards. */
 static void sweep_back(Sharding *sharding) {
     const Graph *graph = sharding->graph;
-    for (int i = 0; i < graph->output_count; i++)
-        add_demand(sharding, graph->outputs[i], replicated);
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const Node *node = graph->nodes[i];
-        if (node->output_count == 1 && !is_divided(sharding, node))
+        const Decision *decision = &sharding->decisions[i];
+        if (node->output_count == 1 && decision->work == WORK_WHOLE)
             follow_readers(sharding, node);
-        for (int j = 0; j < node->input_count; j++)
-            if (node->inputs[j])
-                add_demand(sharding, node->inputs[j], sharding->wanted[i][j]);
+        for (int j = 0; j < node->input_count; j++) {
+            Demand *demand = node->inputs[j] ? &sharding->demands[node->inputs[j]->id] : NULL;
+            if (demand &&
+                (demand->readers++ == 0 || !state_equal(demand->state, decision->wanted[j])))
+                demand->state = demand->readers == 1 ? decision->wanted[j] : replicated;
+        }
     }
 }
 
+/* Unless the shares are given, the first devices take one sample more than the last. */
+static void deal_samples(Sharding *sharding, int64_t samples) {
+    int count = sharding->options->device_count;
+    const int64_t *shares = sharding->options->shares;
+    int busy = 0;
+    sharding->devices[0] = 0;
+    sharding->first_sample[1] = 0;
+    for (int device = 0; device < count && samples > 0; device++) {
+        int64_t share = shares ? shares[device] : samples / count + (device < samples % count);
+        if (share == 0)
+            continue;
+        sharding->devices[busy] = device;
+        sharding->first_sample[busy + 1] = sharding->first_sample[busy] + share;
+        busy++;
+    }
+    sharding->busy_count = busy > 0 ? busy : 1;
+    sharding->samples = (Partition){.total = samples, .contiguous = true};
+    sharding->partitions[0] = &sharding->samples;
+    sharding->partition_count = 1;
+}
+
 void sharding_propagate(Sharding *sharding, const int *axes, int64_t samples) {
-    sharding->samples = samples;
+    deal_samples(sharding, samples);
     sweep_forward(sharding, axes);
-    sweep_back(sharding);
+    if (samples > 0)
+        sweep_back(sharding);
 }

@@ -1,13 +1,14 @@
 """Models that a blind cut of the batch gets wrong. tests/cases/make.py writes them."""
 
+import collections
 import json
+import math
 
 import pytest
 from conftest import ROOT, assert_close, load_arrays, run_model, weft
 
 CASES = ROOT / "tests" / "cases"
-DIVIDED = ["across_batch", "quantized"]
-WHOLE_IN_PART = ["rois", "scores", "targets", "time_major"]
+NAMES = ["across_batch", "quantized", "rois", "scores", "targets", "time_major"]
 
 
 def device_list(count):
@@ -21,21 +22,40 @@ def run_case(name, count):
     return run
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", DIVIDED)
+def elements_by_device(run, op):
+    """The elements that each device makes for an operator. Counts are one element on each."""
+    made = collections.Counter()
+    for args in run.nodes(op):
+        if math.prod(args["shape"]) > 1:
+            made[args["device"]] += math.prod(args["shape"])
+    return made
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("name", NAMES)
 def test_work_is_divided(name, count):
-    run = run_case(name, count)
+    alone, together = run_case(name, 1), run_case(name, count)
+    for op in json.loads((CASES / name / "case.json").read_text())["split"]:
+        whole, shares = elements_by_device(alone, op).total(), elements_by_device(together, op)
+        assert len(shares) > 1, op
+        assert max(shares.values()) < whole, op
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("name", ["across_batch", "quantized", "rois", "scores", "targets"])
+def test_pictures_are_dealt_evenly(name, count):
     samples = len(load_arrays(CASES / name / "inputs.npz")["images"])
     shares = [samples // count + (index < samples % count) for index in range(count)]
-    expected = {(f"cpu:{index}", share) for index, share in enumerate(shares) if share}
-    for op in json.loads((CASES / name / "case.json").read_text())["split"]:
-        assert {(args["device"], args["shape"][0]) for args in run.nodes(op)} == expected
+    first = {}
+    for args in run_case(name, count).nodes("Conv"):
+        first.setdefault(args["device"], args["shape"][0])
+    assert first == {f"cpu:{index}": share for index, share in enumerate(shares) if share}
 
 
-@pytest.mark.parametrize("count", [1, 3])
-@pytest.mark.parametrize("name", WHOLE_IN_PART)
-def test_what_cannot_be_split_is_still_right(name, count):
-    run_case(name, count)
+def test_rows_go_to_their_pictures():
+    owners = load_arrays(CASES / "rois" / "inputs.npz")["proposals"][:, 0]
+    rows = {args["device"]: args["shape"][0] for args in run_case("rois", 2).nodes("Gemm")}
+    assert rows == {"cpu:0": (owners < 3).sum(), "cpu:1": (owners >= 3).sum()}
 
 
 @pytest.mark.parametrize(("name", "row", "value"), [("rois", 6, 5), ("targets", 40, 16)])

@@ -115,10 +115,22 @@ bool window_positions(const Inference *in, int axis, int64_t overhang, Dim *posi
     return true;
 }
 
+/* An operand whose run-time size may or may not be 1 can be neither cut nor left whole. */
+static bool has_unsettled_operand(const Node *node, int axis) {
+    const Shape *output = &node->outputs[0].type.shape;
+    for (int i = 0; i < node->input_count; i++) {
+        const Shape *input = node->inputs[i] ? &node->inputs[i]->type.shape : NULL;
+        if (input && input->rank == output->rank && input->dim[axis] != output->dim[axis] &&
+            input->dim[axis] != 1)
+            return true;
+    }
+    return false;
+}
+
 void rule_aligned(const Node *node, AxisRule *rule, uint32_t whole) {
     const Shape *output = &node->outputs[0].type.shape;
     for (int axis = 0; axis < output->rank; axis++) {
-        if (whole >> axis & 1)
+        if (whole >> axis & 1 || has_unsettled_operand(node, axis))
             continue;
         rule->output[axis] = axis;
         for (int i = 0; i < node->input_count && i < MAX_RULE_INPUTS; i++) {

@@ -94,7 +94,7 @@ extern const Descriptor input_descriptor, constant_descriptor, parameter_descrip
     nonzero_descriptor, reduce_descriptor, arg_reduce_descriptor, scan_descriptor, top_k_descriptor,
     matmul_descriptor, conv_descriptor, conv_transpose_descriptor, pack_descriptor, pool_descriptor,
     resize_descriptor, grid_sample_descriptor, roi_align_descriptor, softmax_descriptor,
-    normalize_descriptor, attention_descriptor, nms_descriptor, if_descriptor,
+    normalize_descriptor, attention_descriptor, nms_descriptor, if_descriptor, route_descriptor,
     device_scatter_descriptor, device_gather_descriptor, device_all_gather_descriptor,
     device_all_reduce_descriptor, device_transfer_descriptor;
 

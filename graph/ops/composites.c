@@ -78,9 +78,9 @@ static void attention_axes(const Node *node, AxisRule *rule) {
     const Value *mask = node->inputs[MASK];
     rule->output[0] = rule->input[QUERY][0] = rule->input[KEY][0] = rule->input[VALUE][0] = 0;
     rule->output[1] = rule->input[QUERY][1] = 1;
-    if (mask && mask->type.shape.dim[0] == q[0])
+    if (mask && (mask->type.shape.dim[0] != 1 || q[0] == 1))
         rule->input[MASK][0] = 0;
-    if (mask && mask->type.shape.dim[2] == q[1])
+    if (mask && (mask->type.shape.dim[2] != 1 || q[1] == 1))
         rule->input[MASK][2] = 1;
 }
 

@@ -76,6 +76,29 @@ const Descriptor device_all_gather_descriptor = {
     .infer = infer_device_gather,
 };
 
+static bool infer_route(const Inference *in) {
+    const Shape *indices = input_shape(in, 0);
+    const Attrs *attrs = in->attrs;
+    if (indices->rank == 0 || attrs->axis < 0 || attrs->axis >= indices->dim[indices->rank - 1] ||
+        attrs->shard.outer < 1 || attrs->shard.inner < 1)
+        return BAD_NODE(in, "cannot route column %d of %s", attrs->axis, INPUT_TEXT(in, 0));
+    return expect_dtype(in, 0, "the indices", DTYPE_I64) &&
+           expect_dtype(in, 1, "the positions", DTYPE_I64) &&
+           expect_shape(in, 1, "the positions", &SHAPE(attrs->offset[1])) &&
+           give(in, DTYPE_I64, indices);
+}
+
+const Descriptor route_descriptor = {
+    .name = "Route",
+    .summary = "indices of samples, counted within the device that holds them",
+    .required_inputs = 1,
+    .input_count = 2,
+    .output_count = 1,
+    .fields = FIELDS(SHARD_FIELDS, FIELD("first", FIELD_DIM, offset[0]),
+                     FIELD("count", FIELD_DIM, offset[1]), FIELD("of", FIELD_DIM, offset[2])),
+    .infer = infer_route,
+};
+
 static bool infer_all_reduce(const Inference *in) {
     if (in->attrs->combine == COMBINE_REPLACE || in->attrs->combine == COMBINE_COUNT)
         return BAD_NODE(in, "terms cannot combine by %s", combine_names[in->attrs->combine]);

@@ -38,6 +38,7 @@
     X(NORMALIZE, normalize)               \
     X(ATTENTION, attention)               \
     X(NMS, nms)                           \
+    X(ROUTE, route)                       \
     X(DEVICE_ALL_REDUCE, all_reduce)
 
 #define X(op, name) extern const CpuKernelType portable_##name;
