@@ -117,6 +117,41 @@ bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count,
     return true;
 }
 
+bool declare_leaves(const Feed *feed, int count, Sizes *sizes) {
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < feed->types[i].shape.rank; axis++) {
+            Dim dim = feed->types[i].shape.dim[axis];
+            while (!dim_is_static(dim) && sizes->count <= size_index(dim) && !sizes->failed)
+                dim_leaf(sizes, true);
+        }
+    return !sizes->failed;
+}
+
+/* `lengths` has what each leaf has stood for so far, or -1. */
+static bool shape_binds(const Shape *key, const Shape *real, int64_t *lengths) {
+    bool fits = key->rank == real->rank;
+    for (int axis = 0; fits && axis < key->rank; axis++) {
+        Dim dim = key->dim[axis];
+        if (!dim_is_static(dim) && lengths[size_index(dim)] < 0)
+            lengths[size_index(dim)] = real->dim[axis];
+        fits = dim_resolve(dim, lengths) == real->dim[axis];
+    }
+    return fits;
+}
+
+bool feed_fits(const Feed *key, const Feed *feed, int count) {
+    int64_t lengths[MAX_INPUT_LEAVES];
+    memset(lengths, 0xff, sizeof lengths);
+    for (int i = 0; i < count; i++) {
+        if (key->types[i].dtype != feed->types[i].dtype ||
+            !shape_binds(&key->types[i].shape, &feed->types[i].shape, lengths))
+            return false;
+        if (key->data[i] && memcmp(key->data[i], feed->data[i], type_bytes(&key->types[i])) != 0)
+            return false;
+    }
+    return true;
+}
+
 int find_output(const Model *model, const weft_binding *binding, Error *error) {
     return find_binding(model->outputs, model->output_count, "output", binding, error);
 }

@@ -6,11 +6,21 @@
 #include "api/handles.h"
 #include "passes/passes.h"
 
-/* The inputs of one run, in the model's order. */
+/* The inputs of one run, in the model's order. Where a plan is to serve many lengths of an axis,
+ * the feed that it is compiled for has one of the first MAX_INPUT_LEAVES run-time sizes there. */
 typedef struct {
     Type *types;
     const void **data; /* null for a tensor that is only a shape */
 } Feed;
+
+enum { MAX_INPUT_LEAVES = 32 };
+
+/* Adds the feed's leaves to sizes that are still empty. False if memory runs out. */
+bool declare_leaves(const Feed *feed, int count, Sizes *sizes);
+
+/* Whether the real inputs have the key's types, with one length for each of its leaves, and its
+ * elements where it has any. */
+bool feed_fits(const Feed *key, const Feed *feed, int count);
 
 /* The feed's arrays have an entry for each of the model's inputs. */
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,

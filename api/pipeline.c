@@ -1,7 +1,5 @@
 #include "api/pipeline.h"
 
-#include <string.h>
-
 typedef struct {
     const char *name;
     Pass *passes[3];
@@ -48,6 +46,12 @@ static Graph *run_stage(const Compiler *compiler, const Stage *stage, Graph *gra
     return graph;
 }
 
+Graph *run_passes(const Compiler *compiler, Graph *graph, int last_stage, Error *error) {
+    for (int stage = 0; graph && stage <= last_stage; stage++)
+        graph = run_stage(compiler, &stages[stage], graph, error);
+    return graph;
+}
+
 static bool remember_key(Compiled *compiled, const Feed *feed, const bool *needed, int count) {
     Arena *arena = &compiled->unit->arena;
     Feed key = {arena_copy(arena, feed->types, (size_t)count * sizeof(Type)),
@@ -66,7 +70,7 @@ static bool run_stages(const Compiler *compiler, const Feed *feed, int last_stag
                        Compiled *compiled, Error *error) {
     const Model *model = compiler->model;
     bool *needed = ARENA_NEW(&compiled->unit->arena, bool, model->input_count);
-    if (!needed)
+    if (!needed || !declare_leaves(feed, model->input_count, &compiled->unit->sizes))
         return FAIL_MEMORY(error);
     Graph *graph = model_lower(model, compiled->unit, feed->types, feed->data, needed, error);
     if (!graph) {
@@ -75,9 +79,7 @@ static bool run_stages(const Compiler *compiler, const Feed *feed, int last_stag
     }
     if (!remember_key(compiled, feed, needed, model->input_count))
         return FAIL_MEMORY(error);
-    for (int stage = 0; graph && stage <= last_stage; stage++)
-        graph = run_stage(compiler, &stages[stage], graph, error);
-    compiled->graph = graph;
+    compiled->graph = graph = run_passes(compiler, graph, last_stage, error);
     if (!graph || last_stage < stage_count() - 1)
         return graph != NULL;
     compiled->plan = plan_build(compiler->executor, graph, error);
@@ -108,13 +110,5 @@ void compiled_free(Compiled *compiled) {
 }
 
 bool compiled_fits(const Compiled *compiled, const Feed *feed) {
-    const Feed *key = &compiled->key;
-    for (int i = 0; i < compiled->graph->input_count; i++) {
-        if (key->types[i].dtype != feed->types[i].dtype ||
-            !shape_equal(&key->types[i].shape, &feed->types[i].shape))
-            return false;
-        if (key->data[i] && memcmp(key->data[i], feed->data[i], type_bytes(&key->types[i])) != 0)
-            return false;
-    }
-    return true;
+    return feed_fits(&compiled->key, feed, compiled->graph->input_count);
 }

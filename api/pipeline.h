@@ -27,6 +27,9 @@ typedef struct {
 /* Stages are numbered as weft_stage_name numbers them. */
 int stage_count(void);
 
+/* The passes of the stages up to the last, on a lowered graph, which they consume. */
+Graph *run_passes(const Compiler *compiler, Graph *graph, int last_stage, Error *error);
+
 Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Error *error);
 void compiled_free(Compiled *compiled);
 
