@@ -204,6 +204,10 @@ bool describe_lookup(const Node *node, int data_axis, Lookup *lookup) {
     for (int axis = 0; axis < row_axes; axis++)
         if (axis != lookup->row_axis && dim_of(indices, axis) < 1)
             return false;
+    lookup->narrow = indices;
+    const Node *broadcast = has_columns ? NULL : made_by(indices, OP_BROADCAST);
+    if (broadcast && dim_of(broadcast->inputs[0], data_axis) == dim_of(indices, data_axis))
+        lookup->narrow = broadcast->inputs[0];
     int shift = node->op == OP_GATHER ? node->attrs.axis - batch_axes : 0;
     lookup->result_axis = writes ? NO_AXIS : lookup->row_axis + shift;
     return true;

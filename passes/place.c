@@ -24,6 +24,8 @@ static DeviceSet devices_of(const Placer *p, const Node *node) {
 static void add_needs(Placer *p, const Node *node) {
     const Decision *decision = &p->sharding.decisions[node->id];
     DeviceSet devices = devices_of(p, node);
+    if (decision->work == WORK_LOOKUP && claims_rows(&p->sharding, node))
+        p->needs[decision->lookup->narrow->id] |= devices;
     for (int i = 0, joiner = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];
         State wanted = decision->wanted[i];
@@ -102,7 +104,7 @@ static void place_node(Placer *p, const Node *node) {
     static Value *(*const builders[])(Placer *, const Node *, int) = {
         [WORK_WHOLE] = place_whole,   [WORK_ALONE] = place_whole,     [WORK_SHARDS] = place_shard,
         [WORK_LOOKUP] = place_lookup, [WORK_NONZERO] = place_nonzero, [WORK_CUT_BLOCKS] = place_cut,
-        [WORK_CUT_RANGE] = place_cut, [WORK_JOIN] = place_join,
+        [WORK_CUT_RANGE] = place_cut, [WORK_CUT_PART] = place_part,   [WORK_JOIN] = place_join,
     };
     p->reader = node;
     if (node->op == OP_INPUT) {

@@ -153,11 +153,24 @@ Value *cut_shard(Placer *p, Value *whole, State state, int device) {
     return b_reshape(b, own, shape);
 }
 
+/* A broadcast is repeated on the new shards, so that only its operand has to move. */
+static Value *repeat_broadcast(Placer *p, const Node *node, State state, int device) {
+    Value *operand = fetch_shard(p, node->inputs[0], state, device);
+    Shape shape = node->attrs.shape;
+    shape.dim[state.axis] = dim_of(operand, state.axis);
+    serve_on(p, device, state.kind);
+    p->rw.b.origins = node->origins;
+    return b_broadcast(&p->rw.b, operand, shape);
+}
+
 Value *fetch_shard(Placer *p, const Value *value, State state, int device) {
     State present = state_of(&p->sharding, value);
     bool is_input = value->node->op == OP_INPUT;
     if (!is_input && state_equal(present, state))
         return *slot(p, value, device);
+    if (value->node->op == OP_BROADCAST && is_sharded(present) &&
+        dim_of(value->node->inputs[0], state.axis) == dim_of(value, state.axis))
+        return repeat_broadcast(p, value->node, state, device);
     /* A device cuts a frozen value with ordinary nodes, which stay frozen. */
     if (state.kind == STATE_ROUTED || value->frozen)
         return cut_shard(p, fetch_whole(p, value, device), state, device);

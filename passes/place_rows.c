@@ -31,7 +31,7 @@ static void claim_rows(Placer *p, const Node *node, int device) {
     Builder *b = &p->rw.b;
     const Decision *decision = &p->sharding.decisions[node->id];
     const Lookup *lookup = decision->lookup;
-    Value *column = fetch_whole(p, node->inputs[lookup->indices], device);
+    Value *column = fetch_whole(p, lookup->narrow, device);
     serve_on(p, device, STATE_REPLICATED);
     for (int axis = 0, last = rank_of(column) - 1; axis <= last; axis++)
         if (axis != lookup->row_axis)
@@ -50,7 +50,7 @@ Value *place_lookup(Placer *p, const Node *node, int device) {
     Builder *b = &p->rw.b;
     const Decision *decision = &p->sharding.decisions[node->id];
     const Lookup *lookup = decision->lookup;
-    if (decision->wanted[lookup->indices].partition->origin == node)
+    if (claims_rows(&p->sharding, node))
         claim_rows(p, node, device);
     Value **inputs = fetch_operands(p, node, device);
     if (b->failed)
@@ -136,6 +136,14 @@ Value *place_cut(Placer *p, const Node *node, int device) {
     Value *shard = fetch_shard(p, node->inputs[0], input, device);
     work_on(p, node, device);
     return b_slice(&p->rw.b, shard, attrs.offset, attrs.step, attrs.shape);
+}
+
+Value *place_part(Placer *p, const Node *node, int device) {
+    State input = p->sharding.decisions[node->id].wanted[0];
+    Attrs attrs = node->attrs;
+    attrs.offset[input.axis] = dim_subtract(p->rw.b.sizes, attrs.offset[input.axis],
+                                            share_of(p, input.partition, device)->first);
+    return b_op(&p->rw.b, OP_SLICE, &attrs, fetch_operands(p, node, device), 1);
 }
 
 Value *place_join(Placer *p, const Node *node, int device) {

@@ -54,6 +54,7 @@ void deliver(Placer *p, const Value *output);
 Value *place_lookup(Placer *p, const Node *node, int device);
 Value *place_nonzero(Placer *p, const Node *node, int device);
 Value *place_cut(Placer *p, const Node *node, int device);
+Value *place_part(Placer *p, const Node *node, int device);
 Value *place_join(Placer *p, const Node *node, int device);
 
 /* ---- place.c ---- */

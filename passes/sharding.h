@@ -47,6 +47,7 @@ typedef enum {
     WORK_NONZERO,    /* each device finds its own positions */
     WORK_CUT_BLOCKS, /* a slice of the factor outside the samples */
     WORK_CUT_RANGE,  /* a slice of the samples: each device keeps what it has of them */
+    WORK_CUT_PART,   /* a slice that undoes a WORK_JOIN for one part */
     WORK_JOIN,       /* a concat of local values: each device joins its own */
 } WorkKind;
 
@@ -90,6 +91,12 @@ bool choose_batch_axes(Sharding *sharding, int *axes, int64_t *samples, Error *e
 
 static inline State state_of(const Sharding *sharding, const Value *value) {
     return value ? sharding->states[value->id] : (State){STATE_REPLICATED};
+}
+
+/* Whether a WORK_LOOKUP makes the partition of its rows itself. */
+static inline bool claims_rows(const Sharding *sharding, const Node *node) {
+    const Decision *decision = &sharding->decisions[node->id];
+    return decision->wanted[decision->lookup->indices].partition->origin == node;
 }
 
 /* The length of the sharded axis for `count` of the partition's things. */

@@ -140,10 +140,35 @@ static int device_of_sample(const Sharding *sharding, int64_t sample) {
     return device;
 }
 
+/* A slice that takes back exactly one part of a join, such as one picture's boxes after a head that
+ * has worked on all of them. */
+static bool take_joined_part(Sharding *sharding, const Node *node, State input) {
+    const Node *join = input.partition->origin;
+    if (join->op != OP_CONCAT || input.outer != 1 || input.inner != 1 ||
+        node->attrs.step[input.axis] != 1)
+        return false;
+    Dim start = 0;
+    for (int i = 0, device = 0; i < join->input_count; i++) {
+        Dim length = dim_of(join->inputs[i], join->attrs.axis);
+        device = joining_device(sharding, join->inputs[i], device);
+        if (node->attrs.offset[input.axis] == start &&
+            node->attrs.shape.dim[input.axis] == length) {
+            sharding->decisions[node->id].wanted[0] = input;
+            decide(sharding, node, WORK_CUT_PART,
+                   (State){STATE_LOCAL, .device = device, .per_sample = true});
+            return true;
+        }
+        start = dim_add(sharding->sizes, start, length);
+    }
+    return false;
+}
+
 bool divide_slice(Sharding *sharding, const Node *node) {
     State input = state_of(sharding, node->inputs[0]);
-    if (node->op != OP_SLICE || input.kind != STATE_SPLIT)
+    if (node->op != OP_SLICE)
         return false;
+    if (input.kind == STATE_ROUTED)
+        return take_joined_part(sharding, node, input);
     int64_t start = node->attrs.offset[input.axis];
     int64_t count = node->attrs.shape.dim[input.axis];
     int64_t block = sharding->samples.total * input.inner;
