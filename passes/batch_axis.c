@@ -10,6 +10,9 @@ enum { INPUTS_TRIED_ALONE = 4 };
 /* What a byte that has to be gathered costs, in flops. */
 enum { GATHER_COST = 8 };
 
+/* It decides where a fixed axis, such as the 5 columns of proposals, is as long as the batch. */
+static const double open_axis_bonus = 1.02;
+
 /* Which other inputs are split along with the one that is tried. */
 typedef enum { WITH_SAME_NAME, WITH_SAME_AXIS, ALONE, COMPANY_END } Company;
 
@@ -101,7 +104,11 @@ typedef struct {
 
 static void try_candidate(Sharding *sharding, const int *axes, Choice tried, Choice *best) {
     sharding_propagate(sharding, axes, tried.samples);
-    tried.work = divided_work(sharding);
+    const InputAxes *inputs = sharding->options->inputs;
+    Candidate candidate = tried.candidate;
+    bool is_open =
+        inputs && candidate.axis != NO_AXIS && inputs[candidate.input].open[candidate.axis];
+    tried.work = divided_work(sharding) * (is_open ? open_axis_bonus : 1);
     if (tried.work > best->work ||
         (tried.work == best->work && best->samples == 1 && tried.samples > 1))
         *best = tried;
