@@ -17,26 +17,78 @@ static Compiled *move_to_front(PlanCache *cache, int index) {
 }
 
 /* The oldest plan goes only once the new one holds the weights that they share. */
-static Compiled *add_plan(PlanCache *cache, const Compiler *compiler, const Feed *feed,
-                          Error *error) {
-    double start = now_ms();
-    Compiled *compiled = compile(compiler, feed, stage_count() - 1, error);
+static Compiled *keep(PlanCache *cache, Compiled *compiled, double start_ms) {
     if (!compiled)
         return NULL;
     if (cache->count == MAX_PLANS)
         compiled_free(cache->plans[--cache->count]);
     cache->plans[cache->count++] = compiled;
     cache->built++;
-    cache->build_ms = now_ms() - start;
+    cache->build_ms = now_ms() - start_ms;
     return move_to_front(cache, cache->count - 1);
+}
+
+static bool is_exact(const Compiled *compiled) {
+    for (int i = 0; i < compiled->graph->input_count; i++)
+        if (!shape_is_static(&compiled->key.types[i].shape))
+            return false;
+    return true;
+}
+
+/* A plan for these very shapes is faster, and may be there because the other one failed on them. */
+static int best_fit(const PlanCache *cache, const Feed *feed) {
+    int best = -1;
+    for (int i = 0; i < cache->count; i++) {
+        if (!compiled_fits(cache->plans[i], feed))
+            continue;
+        if (is_exact(cache->plans[i]))
+            return i;
+        best = best < 0 ? i : best;
+    }
+    return best;
+}
+
+static Compiled *build(PlanCache *cache, const Compiler *compiler, const Feed *feed, Error *error) {
+    int last = stage_count() - 1;
+    while (row_counts_open(&cache->rows, feed)) {
+        Feed open = *feed;
+        open.types = cache->rows.types;
+        Compiled *compiled = compile(compiler, &open, last, error);
+        if (!compiled) {
+            /* The leaves are to blame only if the real lengths do better. */
+            compiled = compile(compiler, feed, last, error);
+            row_counts_refuse(&cache->rows, compiled ? UINT32_MAX : 0);
+            return compiled;
+        }
+        uint32_t costly = costly_leaves(compiled->graph);
+        if (!costly)
+            return compiled;
+        row_counts_refuse(&cache->rows, costly);
+        compiled_free(compiled);
+    }
+    return compile(compiler, feed, last, error);
 }
 
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error) {
-    for (int i = 0; i < cache->count; i++)
-        if (compiled_fits(cache->plans[i], feed))
-            return move_to_front(cache, i);
-    return add_plan(cache, compiler, feed, error);
+    int index = best_fit(cache, feed);
+    if (index >= 0)
+        return move_to_front(cache, index);
+    if (!row_counts_observe(&cache->rows, compiler, feed, cache->plans, cache->count, error))
+        return NULL;
+    double start = now_ms();
+    return keep(cache, build(cache, compiler, feed, error), start);
+}
+
+Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
+                               Error *error) {
+    Status status = error->status;
+    bool may_differ = status == STATUS_BAD_MODEL || status == STATUS_BAD_INPUT ||
+                      status == STATUS_UNSUPPORTED || status == STATUS_NO_MEMORY;
+    if (!may_differ || is_exact(cache->plans[0]))
+        return NULL;
+    double start = now_ms();
+    return keep(cache, compile(compiler, feed, stage_count() - 1, error), start);
 }
 
 const Compiled *plan_cache_latest(const PlanCache *cache) {
@@ -46,4 +98,5 @@ const Compiled *plan_cache_latest(const PlanCache *cache) {
 void plan_cache_release(PlanCache *cache) {
     while (cache->count > 0)
         compiled_free(cache->plans[--cache->count]);
+    row_counts_release(&cache->rows);
 }

@@ -2,7 +2,7 @@
 #ifndef WEFT_API_PLAN_CACHE_H
 #define WEFT_API_PLAN_CACHE_H
 
-#include "api/pipeline.h"
+#include "api/row_counts.h"
 
 /* Plans share their weights and arenas, so one costs little more than its graph and tables. */
 enum { MAX_PLANS = 32 };
@@ -11,6 +11,7 @@ enum { MAX_PLANS = 32 };
 typedef struct {
     Compiled *plans[MAX_PLANS]; /* the most recently used first */
     int count;
+    RowCounts rows;
     int64_t built;
     double build_ms; /* of the latest that was built */
 } PlanCache;
@@ -19,6 +20,11 @@ typedef struct {
  * next call. */
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error);
+
+/* After a run of the latest plan has failed with `error`: if that plan serves many row counts, one
+ * for the feed's own, whose answer or message counts instead. Else null. */
+Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
+                               Error *error);
 
 /* The plan that was found last, or null. */
 const Compiled *plan_cache_latest(const PlanCache *cache);

@@ -2,6 +2,7 @@
 #include "api/devices.h"
 #include "api/notes.h"
 #include "api/plan_cache.h"
+#include "api/report.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -123,14 +124,20 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
     return true;
 }
 
+static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
+    text_release(&session->trace);
+    return compiled && plan_run(compiled->plan, session->feed.types, session->feed.data,
+                                session->results, session->traces ? &session->trace : NULL, error);
+}
+
 static bool run(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
-    Compiled *compiled =
-        plan_cache_find(&session->plans, &session->compiler, &session->feed, error);
+    PlanCache *plans = &session->plans;
+    Compiled *compiled = plan_cache_find(plans, &session->compiler, &session->feed, error);
     if (!compiled)
         return false;
-    text_release(&session->trace);
-    if (!plan_run(compiled->plan, session->feed.types, session->feed.data, session->results,
-                  session->traces ? &session->trace : NULL, error)) {
+    if (!run_plan(session, compiled, error) &&
+        !run_plan(session, plan_cache_fall_back(plans, &session->compiler, &session->feed, error),
+                  error)) {
         restate_on_one_device(session, error);
         return false;
     }
@@ -193,7 +200,7 @@ static bool print_stage(weft_session *session, int stage, Text *text, Error *err
         plan_print(compiled->plan, text);
     else if (compiled)
         graph_print(compiled->graph, text);
-    bool printed = compiled != NULL;
+    bool printed = compiled && write_report(compiled, &session->devices, text, error);
     compiled_free(compiled);
     return printed;
 }
@@ -256,6 +263,7 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
         return WEFT_BAD_ARGUMENT;
     pthread_mutex_lock(&session->turn);
     ExecutorStatistics held = executor_statistics(session->compiler.executor);
+    const Compiled *latest = plan_cache_latest(&session->plans);
     const struct {
         const char *name;
         double value;
@@ -268,6 +276,7 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
         {"weights_packed", (double)held.weights_packed},
         {"weight_bytes", (double)held.weight_bytes},
         {"arena_bytes", (double)held.arena_bytes},
+        {"divided_share", latest ? divided_share(latest->graph, plan_sizes(latest->plan)) : 0},
     };
     pthread_mutex_unlock(&session->turn);
     for (int i = 0; i < COUNT_OF(figures); i++) {

@@ -185,6 +185,7 @@ WEFT_API void weft_session_free(weft_session *session);
 /* Runs the model. `inputs` names every input once, in any order. `outputs` names the results that
  * the caller wants, with null tensors; on success each holds a new tensor that the caller frees.
  * The first run with new input shapes builds a plan, and the first of all prepares the weights.
+ * A row count that keeps changing, as of a list of targets, soon gets one plan for all its values.
  * Calls from several threads take turns. After a failure the session stays usable. */
 WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding *inputs,
                                       size_t input_count, weft_binding *outputs,
@@ -193,7 +194,9 @@ WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding 
 /* The names of the compiler's stages, in order; null past the last. */
 WEFT_API const char *weft_stage_name(size_t index);
 
-/* The graph for these inputs' shapes after one stage, in text form. Nothing is run. */
+/* The graph for these inputs' shapes after one stage, in text form. Nothing is run. From placement
+ * on, comment lines follow with each device's work and memory, the bytes moved and the reason for
+ * each gather. */
 WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
                                           size_t input_count, const weft_options *options,
                                           char **text);
@@ -212,7 +215,9 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   weights_prepared  tensors derived from the weights (folded, packed, uploaded) so far
  *   weights_packed    those of them that are packed for a kernel
  *   weight_bytes      what those hold now, on all devices
- *   arena_bytes       memory for activations and workspace, on all devices */
+ *   arena_bytes       memory for activations and workspace, on all devices
+ *   divided_share     of the latest run's work, from 0 to 1: what is neither replicated nor done by
+ *                     one device for all the samples */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);
 
 #ifdef __cplusplus

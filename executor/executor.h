@@ -73,6 +73,9 @@ void plan_unload(Plan *plan);
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error);
 void plan_free(Plan *plan);
 
+/* The run-time sizes as the latest run left them. */
+const int64_t *plan_sizes(const Plan *plan);
+
 /* Proves, from the commands alone, that every read follows its writes and that no two steps that
  * may overlap in time touch the same bytes unless both only read them. */
 bool plan_check(const Plan *plan, Error *error);

@@ -227,6 +227,10 @@ Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
     return NULL;
 }
 
+const int64_t *plan_sizes(const Plan *plan) {
+    return plan->real;
+}
+
 void plan_free(Plan *plan) {
     if (!plan)
         return;

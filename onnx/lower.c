@@ -239,7 +239,7 @@ const char *request_contents(Lowering *l, const Value *value) {
     const char *missing = NULL;
     for (int i = 0; marked && i < job->model->input_count; i++) {
         const Value *candidate = root->b->graph->inputs[i];
-        if (!marked[candidate->node->id] ||
+        if (!marked[candidate->node->id] || !shape_is_static(&candidate->type.shape) ||
             shape_elements(&candidate->type.shape) > MAX_BOUND_ELEMENTS)
             continue;
         if (job->contents && job->contents[i])

@@ -36,8 +36,8 @@ bool model_check_support(const Model *model, Error *error);
 /* The most elements of an input whose contents a graph can be specialized on. */
 enum { MAX_BOUND_ELEMENTS = 64 };
 
-/* The core graph, in `unit`, for inputs of these types, which have static shapes. It has the
- * model's inputs and outputs in order, and borrows from the model. The unit needs an evaluator.
+/* The core graph, in `unit`, for inputs of these types, whose run-time sizes are the unit's. It has
+ * the model's inputs and outputs in order, and borrows from the model. The unit needs an evaluator.
  *
  * Some operands shape the graph itself, such as the axes of a reduction. Where one follows from
  * small inputs, their `contents` are copied into the graph as constants and `needed` is true for
