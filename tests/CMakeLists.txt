@@ -21,3 +21,4 @@ foreach(source ${programs})
 endforeach()
 
 add_subdirectory(node)
+add_subdirectory(property)

@@ -1,0 +1,134 @@
+#include "tests/property/machine.h"
+
+#include "kernels/cpu/kernel.h"
+#include "passes/rewrite.h"
+
+#include <string.h>
+#include <time.h>
+
+enum { DELAY_PERCENT = 8, LONG_PAUSE = 2 };
+
+static const long pause_nanoseconds[] = {1000, 30 * 1000, 200 * 1000};
+
+typedef struct {
+    CpuKernel kernel;
+    struct timespec length;
+} Pause;
+
+static struct {
+    Backend backend;
+    Device *devices[MOST_STREAMS][MOST_DEVICES];
+    Pause pauses[COUNT_OF(pause_nanoseconds)];
+    Command pause_commands[COUNT_OF(pause_nanoseconds)];
+    Disturbance disturbance;
+    int waits;
+} machine;
+
+static bool run_pause(const CpuKernel *kernel, const Buffers *buffers, Team *team, Error *error) {
+    (void)buffers, (void)team, (void)error;
+    nanosleep(&((const Pause *)kernel)->length, NULL);
+    return true;
+}
+
+static bool is_work(const Command *command) {
+    return command->kind == COMMAND_LAUNCH || command->kind == COMMAND_COPY;
+}
+
+static bool enqueue_disturbed(Device *device, int stream, const Command *command, Error *error) {
+    Random *delays = machine.disturbance.delays;
+    if (command->kind == COMMAND_WAIT && machine.waits++ == machine.disturbance.dropped_wait)
+        return true;
+    int pause = -1;
+    if (is_work(command) && delays && random_chance(delays, DELAY_PERCENT))
+        pause = random_between(delays, 0, LONG_PAUSE);
+    /* Without its wait, the stream overtakes those that are held up. */
+    if (is_work(command) && machine.waits <= machine.disturbance.dropped_wait)
+        pause = LONG_PAUSE;
+    return (pause < 0 ||
+            cpu_backend.enqueue(device, stream, &machine.pause_commands[pause], error)) &&
+           cpu_backend.enqueue(device, stream, command, error);
+}
+
+static void *allocate_poisoned(Device *device, size_t bytes, Error *error) {
+    void *memory = cpu_backend.allocate(device, bytes, error);
+    return memory ? memset(memory, 0xff, bytes) : NULL;
+}
+
+void machine_open(void) {
+    static const CpuKernelType pause_type = {.name = "pause", .run = run_pause};
+    for (int i = 0; i < COUNT_OF(machine.pauses); i++) {
+        machine.pauses[i] = (Pause){{.type = &pause_type}, {0, pause_nanoseconds[i]}};
+        machine.pause_commands[i] =
+            (Command){COMMAND_LAUNCH, .kernel = &machine.pauses[i].kernel.base};
+    }
+    machine.disturbance.dropped_wait = NO_WAIT;
+    machine.backend = cpu_backend;
+    machine.backend.enqueue = enqueue_disturbed;
+    machine.backend.allocate = allocate_poisoned;
+    for (int streams = 1; streams <= MOST_STREAMS; streams++)
+        for (int i = 0; i < MOST_DEVICES; i++) {
+            /* Told that the cores are oversubscribed, idle threads sleep at once. */
+            DeviceOptions options = {i, streams, INT16_MAX, streams};
+            Error error;
+            Device *device = machine.devices[streams - 1][i] = cpu_backend.open(&options, &error);
+            require(device != NULL, error.message);
+            device->backend = &machine.backend;
+        }
+}
+
+void machine_close(void) {
+    for (int streams = 1; streams <= MOST_STREAMS; streams++)
+        for (int i = 0; i < MOST_DEVICES; i++)
+            cpu_backend.close(machine.devices[streams - 1][i]);
+}
+
+Evaluator machine_evaluator(void) {
+    return cpu_evaluator(machine.devices[0][0]);
+}
+
+int machine_waits(void) {
+    return machine.waits;
+}
+
+static Graph *copy_graph(const Graph *graph, const PassOptions *options, Error *error) {
+    return rewrite(graph, options, copy_graph, NULL, error);
+}
+
+bool trial_start(Trial *trial, const Problem *problem, Setup setup, Error *error) {
+    Device **devices = machine.devices[setup.streams - 1];
+    const Target *targets[MOST_DEVICES];
+    for (int i = 0; i < MOST_DEVICES; i++)
+        targets[i] = devices[i]->target;
+    InputAxes axes[MOST_INPUTS];
+    for (int i = 0; i < MOST_INPUTS; i++)
+        axes[i] = (InputAxes){setup.names_batch_axes ? problem->batch_axes[i] : NO_AXIS};
+    Compiler compiler = {.evaluator = machine_evaluator(), .verify = true};
+    compiler.passes = (PassOptions){setup.devices, targets, axes, setup.shares};
+    *trial = (Trial){problem, executor_create(devices, setup.devices, compiler.evaluator, error)};
+    Graph *copy = trial->executor ? copy_graph(problem->graph, &compiler.passes, error) : NULL;
+    trial->graph = run_passes(&compiler, copy, stage_count() - 1, error);
+    trial->plan = trial->graph ? plan_build(trial->executor, trial->graph, error) : NULL;
+    return trial->plan && plan_check(trial->plan, error);
+}
+
+void trial_end(Trial *trial) {
+    plan_free(trial->plan);
+    executor_free(trial->executor);
+}
+
+Tensor *trial_run(Trial *trial, Disturbance disturbance, Error *error) {
+    const Problem *problem = trial->problem;
+    Arena *arena = &problem->graph->unit->arena;
+    Tensor *outputs = take_memory(arena, problem->graph->output_count, sizeof *outputs);
+    machine.disturbance = disturbance;
+    machine.waits = 0;
+    bool ran = plan_run(trial->plan, problem->types, problem->data, outputs, NULL, error);
+    machine.disturbance = (Disturbance){NULL, NO_WAIT};
+    for (int i = 0; ran && i < problem->graph->output_count; i++) {
+        void *data = outputs[i].data;
+        outputs[i].data = take_memory(arena, (int64_t)tensor_bytes(&outputs[i]), 1);
+        memcpy(outputs[i].data, data, tensor_bytes(&outputs[i]));
+        buffer_free(data);
+    }
+    return ran ? outputs : NULL;
+}
