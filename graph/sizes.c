@@ -1,6 +1,8 @@
 /* Formulas are kept in a normal form just strong enough for shape arithmetic: a constant operand
- * stands second, constants in sums and products are merged, and division cancels factors. */
+ * stands second, like terms and constant factors are merged, and division cancels factors. */
 #include "graph/sizes.h"
+
+#include <string.h>
 
 const char *size_kind_name(SizeKind kind) {
     static const char *const names[] = {"leaf", "add", "multiply", "divide",
@@ -103,15 +105,78 @@ Dim dim_multiply(Sizes *sizes, Dim a, Dim b) {
                 apply(SIZE_MULTIPLY, x.constant, y.constant));
 }
 
+/* A sum as multiples of sizes that are no sums, in rising order, and a constant. */
+enum { MAX_TERMS = 64 };
+typedef struct {
+    Parts terms[MAX_TERMS];
+    int count;
+    int64_t constant;
+} Sum;
+
+/* Adds factor * dim. False if that takes too many terms. */
+static bool add_terms(const Sizes *sizes, Sum *sum, Dim dim, int64_t factor, int *budget) {
+    Parts multiple = take_constant(sizes, SIZE_MULTIPLY, dim);
+    factor = apply(SIZE_MULTIPLY, factor, multiple.constant);
+    if (dim_is_static(dim)) {
+        sum->constant = apply(SIZE_ADD, sum->constant, factor);
+        return true;
+    }
+    const Size *size = &sizes->items[size_index(multiple.rest)];
+    if (size->kind == SIZE_ADD)
+        return --*budget > 0 && add_terms(sizes, sum, size->a, factor, budget) &&
+               add_terms(sizes, sum, size->b, factor, budget);
+    int index = 0;
+    while (index < sum->count && sum->terms[index].rest < multiple.rest)
+        index++;
+    Parts *term = &sum->terms[index];
+    if (index == sum->count || term->rest != multiple.rest) {
+        memmove(term + 1, term, (size_t)(sum->count++ - index) * sizeof *term);
+        *term = (Parts){multiple.rest, 0};
+    }
+    term->constant = apply(SIZE_ADD, term->constant, factor);
+    return true;
+}
+
+/* a + sign * b. */
+static bool expand(const Sizes *sizes, Dim a, int64_t sign, Dim b, Sum *sum) {
+    int budget = MAX_TERMS - 1;
+    sum->count = 0;
+    sum->constant = 0;
+    return add_terms(sizes, sum, a, 1, &budget) && add_terms(sizes, sum, b, sign, &budget);
+}
+
+static Dim add_sizes(Sizes *sizes, Dim a, Dim b) {
+    Parts left = take_constant(sizes, SIZE_MULTIPLY, a);
+    Parts right = take_constant(sizes, SIZE_MULTIPLY, b);
+    if (left.rest == right.rest)
+        return dim_multiply(sizes, left.rest, apply(SIZE_ADD, left.constant, right.constant));
+    Sum sum;
+    if (dim_is_static(a) || dim_is_static(b) || !expand(sizes, a, 1, b, &sum))
+        return join(sizes, SIZE_ADD, a, b);
+    Dim total = 0;
+    for (int i = 0; i < sum.count; i++)
+        total = join(sizes, SIZE_ADD, total,
+                     dim_multiply(sizes, sum.terms[i].rest, sum.terms[i].constant));
+    return join(sizes, SIZE_ADD, total, sum.constant);
+}
+
 Dim dim_add(Sizes *sizes, Dim a, Dim b) {
     Parts x = take_constant(sizes, SIZE_ADD, a);
     Parts y = take_constant(sizes, SIZE_ADD, b);
-    Parts left = take_constant(sizes, SIZE_MULTIPLY, x.rest);
-    Parts right = take_constant(sizes, SIZE_MULTIPLY, y.rest);
-    Dim rest = left.rest == right.rest
-                   ? dim_multiply(sizes, left.rest, apply(SIZE_ADD, left.constant, right.constant))
-                   : join(sizes, SIZE_ADD, x.rest, y.rest);
-    return join(sizes, SIZE_ADD, rest, apply(SIZE_ADD, x.constant, y.constant));
+    Parts sum = take_constant(sizes, SIZE_ADD, add_sizes(sizes, x.rest, y.rest));
+    int64_t constant = apply(SIZE_ADD, sum.constant, apply(SIZE_ADD, x.constant, y.constant));
+    return join(sizes, SIZE_ADD, sum.rest, constant);
+}
+
+/* Whether a <= b for all values of the leaves. */
+static bool is_at_most(const Sizes *sizes, Dim a, Dim b) {
+    Sum difference;
+    bool holds = expand(sizes, b, -1, a, &difference) && difference.constant >= 0;
+    for (int i = 0; holds && i < difference.count; i++) {
+        Parts term = difference.terms[i];
+        holds = term.constant == 0 || (term.constant > 0 && dim_is_natural(sizes, term.rest));
+    }
+    return holds;
 }
 
 Dim dim_subtract(Sizes *sizes, Dim a, Dim b) {
@@ -149,10 +214,10 @@ static Dim extreme(Sizes *sizes, SizeKind kind, Dim a, Dim b) {
     order(&a, &b);
     if (dim_is_static(a))
         return apply(kind, a, b);
-    Parts x = take_constant(sizes, SIZE_ADD, a);
-    Parts y = take_constant(sizes, SIZE_ADD, b);
-    if (x.rest == y.rest)
-        return apply(kind, x.constant, y.constant) == x.constant ? a : b;
+    if (is_at_most(sizes, a, b))
+        return kind == SIZE_LARGER ? b : a;
+    if (is_at_most(sizes, b, a))
+        return kind == SIZE_LARGER ? a : b;
     if (dim_is_static(b)) {
         /* Exporters write "to the end" as a number that no tensor's length can reach. */
         bool b_is_larger = b >= MAX_ELEMENTS;

@@ -43,6 +43,18 @@ static void shape_arithmetic_is_traced_to_its_sizes(void **state) {
     assert_int_equal(dims[2], 2);
 }
 
+static void a_part_of_a_sum_is_recognized(void **state) {
+    (void)state;
+    Sizes *sizes = &test_unit()->sizes;
+    Dim a = dim_leaf(sizes, true);
+    Dim b = dim_leaf(sizes, true);
+    Dim c = dim_leaf(sizes, true);
+    Dim total = dim_add(sizes, dim_add(sizes, c, a), b);
+    Dim end = dim_min(sizes, dim_add(sizes, a, b), total);
+    assert_int_equal(dim_max(sizes, dim_subtract(sizes, end, dim_min(sizes, a, total)), 0), b);
+    assert_int_equal(dim_add(sizes, end, c), total);
+}
+
 static int64_t plain_arithmetic(int operation, int64_t a, int64_t b) {
     int64_t quotient = b > 0 ? (int64_t)floor((double)a / (double)b) : 0;
     return (int64_t[]){a + b, a - b, a * b, min_int(a, b), max_int(a, b), quotient}[operation];
@@ -59,7 +71,7 @@ static void formulas_keep_their_values(void **state) {
         Sizes *sizes = &test_unit()->sizes;
         Dim dims[STEPS];
         int64_t expected[STEPS];
-        int64_t real[8 * STEPS];
+        int64_t real[64 * STEPS];
         for (int i = 0; i < STEPS; i++) {
             seed = seed * 1664525 + 1013904223;
             if (i < 2 * LEAVES) {
@@ -195,6 +207,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_error_sticks),
         cmocka_unit_test(shape_arithmetic_is_traced_to_its_sizes),
+        cmocka_unit_test(a_part_of_a_sum_is_recognized),
         cmocka_unit_test(formulas_keep_their_values),
         cmocka_unit_test(the_text_form_reads_back),
         cmocka_unit_test(bad_text_names_its_line),
