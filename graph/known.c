@@ -25,12 +25,12 @@ static void evaluate(Builder *b, Node *node) {
     void **outputs = b_allocate(b, (size_t)node->output_count, sizeof(void *));
     if (!inputs || !outputs)
         return;
-    if (node->op == OP_RESHAPE) {
-        node->outputs[0].data = node->inputs[0]->data;
-        return;
-    }
     for (int i = 0; i < node->input_count; i++)
         inputs[i] = node->inputs[i] ? node->inputs[i]->data : NULL;
+    if (node->op == OP_RESHAPE) {
+        node->outputs[0].data = inputs[0];
+        return;
+    }
     for (int i = 0; i < node->output_count; i++)
         outputs[i] = allocate_elements(b, &node->outputs[i]);
     const Evaluator *evaluator = &b->unit->evaluator;

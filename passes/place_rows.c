@@ -83,7 +83,7 @@ static Value *make_global(Placer *p, Value *found, const Value *whole, State sta
     Value *all = b_iota(b, SHAPE(dim_of(whole, state.axis)), 0);
     Value *own = cut_shard(p, all, sharded(state.partition, 0, state.outer, state.inner), device);
     b->state = STATE_ROUTED;
-    Value *columns[MAX_RANK];
+    Value *columns[MAX_RANK] = {NULL};
     for (int axis = 0; axis < rank; axis++)
         columns[axis] = b_slice_axis(b, found, 1, axis, 1);
     columns[state.axis] = b_take(b, own, columns[state.axis], 0);

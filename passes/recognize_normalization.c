@@ -29,7 +29,7 @@ static Value *normalization_of(Rewriter *rw, const Value *root, const Value *d,
     double epsilon = 0;
     uint32_t axes = 0;
     const Value *square = mean_operand(beside_constant(radicand, FN_ADD, &epsilon), &axes);
-    if (!square || argument(square, FN_MUL, 0) != d || argument(square, FN_MUL, 1) != d)
+    if (!d || !square || argument(square, FN_MUL, 0) != d || argument(square, FN_MUL, 1) != d)
         return NULL;
     uint32_t mean_axes = 0;
     const Value *x = mean_operand(argument(d, FN_SUB, 1), &mean_axes);

@@ -211,8 +211,7 @@ static void follow_inputs(Sharding *sharding, const Node *node) {
            split_anew(sharding, node) || stay_local(sharding, node));
 }
 
-static void follow_readers(Sharding *sharding, const Node *node) {
-    State state = sharding->demands[node->outputs->id].state;
+static void follow_readers(Sharding *sharding, const Node *node, State state) {
     /* What is frozen stays whole, so that the weight store keeps one copy for every batch size. */
     bool is_weight = node->outputs->frozen && node->op != OP_BROADCAST;
     if (!is_sharded(state) || is_weight || node->op == OP_INPUT ||
@@ -253,6 +252,11 @@ static void sweep_forward(Sharding *sharding, const int *axes) {
     }
 }
 
+static void add_demand(Demand *demand, State state) {
+    bool agrees = demand->readers++ == 0 || state_equal(demand->state, state);
+    demand->state = agrees ? state : replicated;
+}
+
 /* The graph's outputs ask for nothing: the host takes them whole or in shards. */
 static void sweep_back(Sharding *sharding) {
     const Graph *graph = sharding->graph;
@@ -260,13 +264,10 @@ static void sweep_back(Sharding *sharding) {
         const Node *node = graph->nodes[i];
         const Decision *decision = &sharding->decisions[i];
         if (node->output_count == 1 && decision->work == WORK_WHOLE)
-            follow_readers(sharding, node);
-        for (int j = 0; j < node->input_count; j++) {
-            Demand *demand = node->inputs[j] ? &sharding->demands[node->inputs[j]->id] : NULL;
-            if (demand &&
-                (demand->readers++ == 0 || !state_equal(demand->state, decision->wanted[j])))
-                demand->state = demand->readers == 1 ? decision->wanted[j] : replicated;
-        }
+            follow_readers(sharding, node, sharding->demands[node->outputs->id].state);
+        for (int j = 0; j < node->input_count; j++)
+            if (node->inputs[j])
+                add_demand(&sharding->demands[node->inputs[j]->id], decision->wanted[j]);
     }
 }
 

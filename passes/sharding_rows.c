@@ -123,6 +123,8 @@ bool divide_fresh_scatter(Sharding *sharding, const Node *node) {
 
 bool divide_nonzero(Sharding *sharding, const Node *node) {
     State input = state_of(sharding, node->inputs[0]);
+    if (!is_sharded(input))
+        return false;
     Dim before = dim_span(sharding->sizes, &node->inputs[0]->type.shape, 0, input.axis);
     bool contiguous = input.partition->contiguous && input.outer == 1 && before == 1;
     sharding->decisions[node->id].wanted[0] = input;
@@ -172,7 +174,7 @@ bool divide_slice(Sharding *sharding, const Node *node) {
     int64_t start = node->attrs.offset[input.axis];
     int64_t count = node->attrs.shape.dim[input.axis];
     int64_t block = sharding->samples.total * input.inner;
-    if (!dim_is_static(start) || count < 1 || node->attrs.step[input.axis] != 1)
+    if (block == 0 || !dim_is_static(start) || count < 1 || node->attrs.step[input.axis] != 1)
         return false;
     bool cuts_blocks = start % block == 0 && count % block == 0;
     if (!cuts_blocks && start / block != (start + count - 1) / block)
