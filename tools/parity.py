@@ -3,6 +3,9 @@
 On one device, each output must be within a relative error of 1e-4 of ONNX Runtime's (the norm of
 the difference over the norm). On two and on three devices, a batch of 5 must give the same bits as
 on one, and the trace must show each device doing its share of the convolutions and matrix products.
+
+A detector must give ONNX Runtime's detections, of which those with equal scores within the
+tolerance may change places. The work that it must divide is that of its convolutions.
 """
 
 import argparse
@@ -18,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import zoo
+from detectors import BOX, CLASS, PICTURE, SCORE
 from engines import (
     WeftError,
     add_location_arguments,
@@ -32,6 +36,7 @@ SPLIT_BATCH = 5  # divides unevenly among two devices and among three
 SEQUENCE_LENGTHS = (2, 7, 33, zoo.DEFAULT_TOKENS, 384)
 DEVICE_LISTS = ("cpu:0,cpu:1", "cpu:0,cpu:1,cpu:2")
 CONTRACTIONS = {"Conv", "MatMul", "Gemm"}
+FEWEST_DETECTIONS = 20  # for each picture, on average
 UNDIVIDED_SHARE = 0.05  # of the work, which a device may do beyond that of its samples
 
 Verdict = tuple[bool, str]  # passed, and what was found
@@ -43,11 +48,11 @@ class Run:
     work: Counter[str]  # by device: the floating-point operations of its contractions
 
 
-def traced_work(trace: Path) -> Counter[str]:
+def traced_work(trace: Path, operators: set[str]) -> Counter[str]:
     work: Counter[str] = Counter()
     for event in json.loads(trace.read_text())["traceEvents"]:
         details = event.get("args", {})
-        if CONTRACTIONS.intersection(details.get("ops", ())):
+        if operators.intersection(details.get("ops", ())):
             work[details["device"]] += details["flops"]
     return work
 
@@ -66,11 +71,30 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
 
 
+def same_detections(found: np.ndarray, expected: np.ndarray, batch: int) -> Verdict:
+    if len(expected) < FEWEST_DETECTIONS * batch:
+        return False, f"ONNX Runtime has only {len(expected)} detections"
+    if not np.array_equal(found[:, PICTURE], expected[:, PICTURE]):
+        return False, "the pictures have other numbers of detections"
+    nearest = np.abs(expected[:, None] - found[None]).sum(2).argmin(1)
+    paired, exact = found[nearest], [PICTURE, CLASS]
+    if len(set(nearest)) < len(found) or not np.array_equal(paired[:, exact], expected[:, exact]):
+        return False, "other boxes or classes are kept"
+    errors = [
+        relative_error(paired[:, BOX], expected[:, BOX]),
+        relative_error(paired[:, SCORE], expected[:, SCORE]),
+        np.abs(found[:, SCORE] / expected[:, SCORE] - 1).max(),  # in their own order
+    ]
+    error = float(np.max(errors))
+    return error < TOLERANCE, f"{len(found)} detections, relative error {error:.1e}"
+
+
 class Case:
     """One model with one set of inputs."""
 
-    def __init__(self, weft: Path, model: Path, inputs: Path) -> None:
-        self.weft, self.model, self.inputs = weft, model, inputs
+    def __init__(self, weft: Path, model: Path, inputs: Path, name: str, batch: int) -> None:
+        self.weft, self.model, self.inputs, self.batch = weft, model, inputs, batch
+        self.detections = zoo.MODELS[name].detections
 
     def run(self, devices: str) -> Run:
         with tempfile.TemporaryDirectory() as scratch:
@@ -78,7 +102,8 @@ class Case:
             files = "-i", self.inputs, "-o", outputs, "--trace", trace
             run_weft(self.weft, "run", self.model, *files, "--devices", devices)
             with np.load(outputs) as arrays:
-                return Run(dict(arrays), traced_work(trace))
+                operators = {"Conv"} if self.detections else CONTRACTIONS
+                return Run(dict(arrays), traced_work(trace, operators))
 
     @cached_property
     def on_one_device(self) -> Run:
@@ -91,6 +116,8 @@ class Case:
             expected = dict(zip(names, session.run(names, dict(inputs)), strict=True))
         found = self.on_one_device.outputs
         require_same_layout(found, expected)
+        if self.detections:
+            return same_detections(self.detections(found), self.detections(expected), self.batch)
         # Unlike the built-in max, this one keeps a NaN, which then fails the comparison.
         error = float(np.max([relative_error(found[name], expected[name]) for name in names]))
         return error < TOLERANCE, f"relative error {error:.1e}"
@@ -107,7 +134,7 @@ class Case:
         if whole.work.total() == 0:
             return False, "same bits, but the trace on one device shows no contraction"
         shares = [divided.work[device] / whole.work.total() for device in devices.split(",")]
-        fair = math.ceil(SPLIT_BATCH / len(shares)) / SPLIT_BATCH
+        fair = math.ceil(self.batch / len(shares)) / self.batch
         passed = all(0 < share <= fair + UNDIVIDED_SHARE for share in shares)
         return passed, "same bits; work " + " + ".join(f"{share:.0%}" for share in shares)
 
@@ -117,13 +144,14 @@ def checks(
 ) -> Iterator[tuple[str, int, str, Callable[[], Verdict]]]:
     """Each check of one model, after the model's label, the batch size and the devices."""
     lengths = SEQUENCE_LENGTHS if zoo.MODELS[name].takes_tokens else (zoo.DEFAULT_TOKENS,)
+    fixed_batch = zoo.MODELS[name].fixed_batch
     for tokens in lengths:
-        for batch in 1, SPLIT_BATCH:
+        for batch in (fixed_batch,) if fixed_batch else (1, SPLIT_BATCH):
             inputs = scratch / f"{name}-{batch}-{tokens}.npz"
             zoo.write_inputs(inputs, name, batch, tokens)
-            case, label = Case(weft, model, inputs), zoo.label(name, tokens)
+            case, label = Case(weft, model, inputs, name, batch), zoo.label(name, tokens)
             yield label, batch, "cpu", case.matches_onnxruntime
-            if batch == SPLIT_BATCH:
+            if batch > 1:
                 for devices in DEVICE_LISTS:
                     yield label, batch, devices, partial(case.divides_among, devices)
 

@@ -1,10 +1,10 @@
 """The reference models on which weft is timed and checked, and seeded inputs for each.
 
 Run as a script, this writes FOLDER/NAME.onnx, unless it is there already, and FOLDER/NAME.npz with
-inputs. Every model has a dynamic batch.
+inputs. Every model but Faster R-CNN has a dynamic batch.
 
 Needs onnx and numpy. Each model imports what else it needs: minilm huggingface_hub; mobilenetv2
-torch and torchvision; resnet50-trained torch, timm, pillow and scikit-image.
+and faster-rcnn torch and torchvision; resnet50-trained torch, timm, pillow and scikit-image.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import detectors
 import networks
 import numpy as np
 import onnx
@@ -25,7 +26,7 @@ import onnx
 if TYPE_CHECKING:
     import torch
 
-Tensors = dict[str, np.ndarray]
+Tensors = detectors.Tensors
 
 DEFAULT_FOLDER = Path(__file__).resolve().parent.parent / ".cache" / "zoo"
 DEFAULT_TOKENS = 128
@@ -64,23 +65,12 @@ def write_trained_resnet50(path: Path) -> None:
 
 
 def write_mobilenetv2(path: Path) -> None:
-    """Seeded weights, with batch-norm statistics measured on noise.
-
-    Under the initial statistics the activations shrink at each layer, and the output would hardly
-    depend on the input.
-    """
     import torch
     import torchvision
 
     torch.manual_seed(0)
     model = torchvision.models.mobilenet_v2()
-    for module in model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(module.weight, 0.5, 1.5)
-            torch.nn.init.normal_(module.bias, 0.5, 0.5)
-            module.momentum = 1.0
-    with torch.no_grad():
-        model.train()(torch.rand(4, 3, IMAGENET_SIDE, IMAGENET_SIDE))
+    detectors.calibrate_batch_norms(model, IMAGENET_SIDE)
     export_classifier(model, path)
 
 
@@ -134,6 +124,17 @@ class Model:
     write: Callable[[Path], None]
     inputs: Callable[[int, int], Tensors]  # from the batch size and the sequence length
     takes_tokens: bool = False
+    fixed_batch: int | None = None
+    detections: Callable[[Tensors], np.ndarray] | None = None  # a detector's outputs as one table
+
+
+def faster_rcnn(as_list: bool) -> Model:
+    return Model(
+        partial(detectors.write_faster_rcnn, as_list),
+        partial(detectors.rcnn_inputs, as_list),
+        fixed_batch=len(detectors.RCNN_PICTURES),
+        detections=detectors.rcnn_table,
+    )
 
 
 MODELS = {
@@ -143,6 +144,13 @@ MODELS = {
     "mobilenetv2": Model(write_mobilenetv2, partial(noise, IMAGENET_SIDE)),
     "yolov7": Model(partial(write_network, networks.yolov7), partial(noise, 640)),
     "resnet50-trained": Model(write_trained_resnet50, photographs),
+    "yolov7-tiny-nms": Model(
+        partial(write_network, detectors.yolov7_tiny_with_nms),
+        partial(noise, detectors.YOLO_SIDE),
+        detections=detectors.yolo_table,
+    ),
+    "faster-rcnn": faster_rcnn(as_list=False),
+    "faster-rcnn-list": faster_rcnn(as_list=True),
 }
 
 
@@ -167,6 +175,8 @@ def model_file(folder: Path, name: str) -> Path:
 
 def write_inputs(path: Path, name: str, batch: int, tokens: int = DEFAULT_TOKENS) -> Tensors:
     """Writes the model's seeded inputs as an .npz file, and returns them."""
+    if MODELS[name].fixed_batch not in (None, batch):
+        raise SystemExit(f"{name} takes a batch of {MODELS[name].fixed_batch}, not of {batch}")
     inputs = MODELS[name].inputs(batch, tokens)
     np.savez(path, allow_pickle=False, **inputs)
     return inputs
@@ -209,7 +219,8 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.names:
         path = model_file(options.folder, name)
-        write_inputs(path.with_suffix(".npz"), name, options.batch, options.tokens)
+        batch = MODELS[name].fixed_batch or options.batch
+        write_inputs(path.with_suffix(".npz"), name, batch, options.tokens)
         print(path)
 
 
