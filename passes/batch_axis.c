@@ -2,6 +2,7 @@
 #include "passes/sharding.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* Models with many inputs, such as a decoder's caches, name their batch axis or put it first. */
@@ -14,7 +15,7 @@ enum { GATHER_COST = 8 };
 static const double open_axis_bonus = 1.02;
 
 /* Which other inputs are split along with the one that is tried. */
-typedef enum { WITH_SAME_NAME, WITH_SAME_AXIS, ALONE, COMPANY_END } Company;
+typedef enum { WITH_SAME_NAME, WITH_SAME_AXIS, ALONE, WITH_SAME_LENGTH, COMPANY_END } Company;
 
 typedef struct {
     int input, axis;
@@ -38,9 +39,11 @@ static int companion_axis(const Graph *graph, const InputAxes *inputs, Candidate
         return candidate.axis;
     if (candidate.company == WITH_SAME_AXIS)
         return input_length(graph, input, candidate.axis) == samples ? candidate.axis : NO_AXIS;
-    for (int axis = 0; candidate.company == WITH_SAME_NAME && *name && axis < MAX_RANK; axis++)
+    bool any_name = candidate.company == WITH_SAME_LENGTH;
+    bool searches = any_name || (candidate.company == WITH_SAME_NAME && *name);
+    for (int axis = 0; searches && axis < MAX_RANK; axis++)
         if (input_length(graph, input, axis) == samples &&
-            strcmp(axis_name(inputs, input, axis), name) == 0)
+            (any_name || strcmp(axis_name(inputs, input, axis), name) == 0))
             return axis;
     return NO_AXIS;
 }
@@ -65,6 +68,18 @@ static bool may_hold_samples(const Graph *graph, const InputAxes *inputs, int in
     return length > 1 || (length == 1 && (is_open || (input == 0 && axis == 0)));
 }
 
+double evenly_spread(const double *work, int device_count, double ratio) {
+    double total = 0;
+    double most = 0;
+    double next = 0;
+    for (int device = 0; device < device_count; device++) {
+        total += work[device];
+        next = fmax(next, fmin(most, work[device]));
+        most = fmax(most, work[device]);
+    }
+    return total - fmax(0, most - ratio * next);
+}
+
 /* How much of the node's work counts as divided. A partial sum rounds differently on each number of
  * devices, so it is a second choice. */
 static double divided_fraction(const Sharding *sharding, const Node *node) {
@@ -73,11 +88,24 @@ static double divided_fraction(const Sharding *sharding, const Node *node) {
     State state = state_of(sharding, node->outputs);
     if (state.kind == STATE_PARTIAL)
         return 0.5;
-    return is_sharded(state) || state.per_sample;
+    return is_sharded(state);
+}
+
+/* Work on single samples is divided only as far as other devices have the like. Else the columns of
+ * a table, which a model takes apart, would pass for samples. */
+static double divided_local_work(const Sharding *sharding) {
+    double work[MAX_DEVICES] = {0};
+    for (int i = 0; i < sharding->graph->node_count; i++) {
+        const Node *node = sharding->graph->nodes[i];
+        State state = node->output_count ? state_of(sharding, node->outputs) : (State){0};
+        if (state.per_sample)
+            work[state.device] += node_cost(node);
+    }
+    return evenly_spread(work, sharding->busy_count, 2);
 }
 
 static double divided_work(const Sharding *sharding) {
-    double work = 0;
+    double work = divided_local_work(sharding);
     double gathered = 0;
     for (int i = 0; i < sharding->graph->node_count; i++) {
         const Node *node = sharding->graph->nodes[i];

@@ -1,5 +1,6 @@
 #include "passes/lookups.h"
 
+#include "graph/descriptor.h"
 #include "passes/match.h"
 
 #include <string.h>
@@ -163,6 +164,29 @@ static bool trace_line(View view, Line *line, int *row_axis) {
     return true;
 }
 
+static Line line_of(const View *view, int axis) {
+    Line line = {view->value, axis};
+    memcpy(line.coordinate, view->coordinate, sizeof line.coordinate);
+    return line;
+}
+
+/* For a view whose elements change only along `row_axis`. */
+static Line narrowest_line(View view, int row_axis) {
+    Line best = line_of(&view, row_axis);
+    View source;
+    for (int step = 0; step < MAX_TRACE_STEPS && step_back(&view, &source); step++) {
+        view = source;
+        if (dtype_of(view.value) != DTYPE_I64)
+            break;
+        bool is_smaller = estimated_elements(&view.value->type.shape) <
+                          estimated_elements(&best.value->type.shape);
+        for (int axis = 0; is_smaller && axis < rank_of(view.value); axis++)
+            if (view.row_axis[axis] == row_axis)
+                best = line_of(&view, axis);
+    }
+    return best;
+}
+
 static bool is_elementwise_lookup(const Node *node) {
     return node->op == OP_GATHER_ELEMENTS || node->op == OP_SCATTER_ELEMENTS;
 }
@@ -204,10 +228,7 @@ bool describe_lookup(const Node *node, int data_axis, Lookup *lookup) {
     for (int axis = 0; axis < row_axes; axis++)
         if (axis != lookup->row_axis && dim_of(indices, axis) < 1)
             return false;
-    lookup->narrow = indices;
-    const Node *broadcast = has_columns ? NULL : made_by(indices, OP_BROADCAST);
-    if (broadcast && dim_of(broadcast->inputs[0], data_axis) == dim_of(indices, data_axis))
-        lookup->narrow = broadcast->inputs[0];
+    lookup->narrow = narrowest_line(view, lookup->row_axis);
     int shift = node->op == OP_GATHER ? node->attrs.axis - batch_axes : 0;
     lookup->result_axis = writes ? NO_AXIS : lookup->row_axis + shift;
     return true;

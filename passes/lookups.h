@@ -20,8 +20,8 @@ typedef struct {
     int row_axis;    /* of the indices: the only one along which the column changes */
     int result_axis; /* the output's axis for those rows; NO_AXIS if the output is like the data */
     int companion;   /* another input with the same rows on the same axis, or -1 */
-    const Value *narrow; /* the indices before any broadcast that leaves the column as it is */
-    Line source;         /* where the column comes from, through copies and exact casts */
+    Line narrow;     /* the column itself, in the smallest tensor that has it */
+    Line source;     /* where the column comes from, through copies and exact casts */
 } Lookup;
 
 bool is_lookup(const Node *node);

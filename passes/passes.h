@@ -53,6 +53,9 @@ Pass fuse_maps;
 /* Packs weights as each device's kernels want them. */
 Pass pack_weights;
 
+/* The sum of the devices' work, less what the busiest has beyond `ratio` times the next one's. */
+double evenly_spread(const double *work, int device_count, double ratio);
+
 /* Drops, in place, the nodes that no output needs. */
 bool remove_dead_code(Graph *graph, Error *error);
 

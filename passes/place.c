@@ -25,7 +25,7 @@ static void add_needs(Placer *p, const Node *node) {
     const Decision *decision = &p->sharding.decisions[node->id];
     DeviceSet devices = devices_of(p, node);
     if (decision->work == WORK_LOOKUP && claims_rows(&p->sharding, node))
-        p->needs[decision->lookup->narrow->id] |= devices;
+        p->needs[decision->lookup->narrow.value->id] |= devices;
     for (int i = 0, joiner = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];
         State wanted = decision->wanted[i];
@@ -121,6 +121,31 @@ static void place_node(Placer *p, const Node *node) {
     }
 }
 
+/* The node that makes the partition of this node's result, if that comes later; else null. */
+static const Node *awaited_lookup(const Placer *p, const Node *node) {
+    const Partition *partition = state_of(&p->sharding, node->outputs).partition;
+    const Node *origin = partition ? partition->origin : NULL;
+    return origin && origin->id > node->id ? origin : NULL;
+}
+
+/* Work on rows that only a later lookup needs waits until that has given them their devices. */
+static void place_in_turn(Placer *p, const Node *node) {
+    const Sharding *sharding = &p->sharding;
+    if (node->output_count > 0 && awaited_lookup(p, node))
+        return;
+    if (sharding->decisions[node->id].work == WORK_LOOKUP && claims_rows(sharding, node)) {
+        p->reader = node;
+        for (int device = 0; device < sharding->busy_count && !p->rw.b.failed; device++)
+            claim_rows(p, node, device);
+        for (int i = 0; i < node->id && !p->rw.b.failed; i++) {
+            const Node *earlier = sharding->graph->nodes[i];
+            if (earlier->output_count > 0 && awaited_lookup(p, earlier) == node)
+                place_node(p, earlier);
+        }
+    }
+    place_node(p, node);
+}
+
 static void note_batch_axes(Graph *graph, const int *axes, int64_t samples) {
     graph->samples = samples;
     for (int i = 0; i < graph->input_count; i++)
@@ -144,7 +169,7 @@ static void build(Placer *p, const int *axes, int64_t samples) {
     }
     find_needs(p);
     for (int i = 0; i < rw->old->node_count && !rw->b.failed; i++)
-        place_node(p, rw->old->nodes[i]);
+        place_in_turn(p, rw->old->nodes[i]);
     for (int i = 0; i < rw->old->output_count && !rw->b.failed; i++)
         deliver(p, rw->old->outputs[i]);
     if (!rw->b.failed)

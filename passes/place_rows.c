@@ -26,17 +26,15 @@ static Value *route(Placer *p, const Node *node, Value *indices, int column, int
     return b_op(&p->rw.b, OP_ROUTE, &attrs, VALUES(indices, positions));
 }
 
-/* Every device reads the whole column, and keeps the rows whose samples it has. */
-static void claim_rows(Placer *p, const Node *node, int device) {
+void claim_rows(Placer *p, const Node *node, int device) {
     Builder *b = &p->rw.b;
     const Decision *decision = &p->sharding.decisions[node->id];
-    const Lookup *lookup = decision->lookup;
-    Value *column = fetch_whole(p, lookup->narrow, device);
+    const Line *line = &decision->lookup->narrow;
+    Value *column = fetch_whole(p, line->value, device);
     serve_on(p, device, STATE_REPLICATED);
-    for (int axis = 0, last = rank_of(column) - 1; axis <= last; axis++)
-        if (axis != lookup->row_axis)
-            column =
-                b_slice_axis(b, column, axis, axis == last ? max_int(lookup->column, 0) : 0, 1);
+    for (int axis = 0; axis < rank_of(column); axis++)
+        if (axis != line->axis)
+            column = b_slice_axis(b, column, axis, line->coordinate[axis], 1);
     Dim rows = decision->made->total;
     Value *local = route(p, node, b_reshape(b, column, SHAPE(rows, 1)), 0, device);
     serve_on(p, device, STATE_ROUTED);
@@ -50,8 +48,6 @@ Value *place_lookup(Placer *p, const Node *node, int device) {
     Builder *b = &p->rw.b;
     const Decision *decision = &p->sharding.decisions[node->id];
     const Lookup *lookup = decision->lookup;
-    if (claims_rows(&p->sharding, node))
-        claim_rows(p, node, device);
     Value **inputs = fetch_operands(p, node, device);
     if (b->failed)
         return b->poison;

@@ -51,6 +51,9 @@ void deliver(Placer *p, const Value *output);
 
 /* ---- place_rows.c. Each builds one device's part of a node, the devices in order. ---- */
 
+/* The device reads a lookup's whole column, and keeps the rows whose samples it has. */
+void claim_rows(Placer *p, const Node *node, int device);
+
 Value *place_lookup(Placer *p, const Node *node, int device);
 Value *place_nonzero(Placer *p, const Node *node, int device);
 Value *place_cut(Placer *p, const Node *node, int device);

@@ -214,8 +214,11 @@ static void follow_inputs(Sharding *sharding, const Node *node) {
 static void follow_readers(Sharding *sharding, const Node *node, State state) {
     /* What is frozen stays whole, so that the weight store keeps one copy for every batch size. */
     bool is_weight = node->outputs->frozen && node->op != OP_BROADCAST;
-    if (!is_sharded(state) || is_weight || node->op == OP_INPUT ||
-        (state.partition->origin && state.partition->origin->id >= node->id))
+    if (!is_sharded(state) || is_weight || node->op == OP_INPUT)
+        return;
+    /* A lookup deals its rows out by one column, so the work on the others can wait for that. */
+    bool comes_later = state.partition->origin && state.partition->origin->id >= node->id;
+    if (comes_later && !is_sharded(state.partition->target))
         return;
     if (node->op == OP_RESHAPE) {
         const Shape *input = &node->inputs[0]->type.shape;
@@ -225,7 +228,8 @@ static void follow_readers(Sharding *sharding, const Node *node, State state) {
     AxisRule rule;
     node_axis_rule(node, &rule);
     bool writes = node->op == OP_SCATTER || node->op == OP_SCATTER_ELEMENTS;
-    if (!divide_by_label(sharding, node, &rule, rule.output[state.axis], state) && writes)
+    if (!divide_by_label(sharding, node, &rule, rule.output[state.axis], state) && writes &&
+        !comes_later)
         divide_lookup(sharding, node, state);
 }
 
@@ -257,14 +261,24 @@ static void add_demand(Demand *demand, State state) {
     demand->state = agrees ? state : replicated;
 }
 
+static State demanded_state(const Sharding *sharding, const Node *node) {
+    Demand all = {0};
+    for (int i = 0; i < node->output_count; i++)
+        if (sharding->demands[node->outputs[i].id].readers > 0)
+            add_demand(&all, sharding->demands[node->outputs[i].id].state);
+    return all.state;
+}
+
 /* The graph's outputs ask for nothing: the host takes them whole or in shards. */
 static void sweep_back(Sharding *sharding) {
     const Graph *graph = sharding->graph;
     for (int i = graph->node_count - 1; i >= 0; i--) {
         const Node *node = graph->nodes[i];
         const Decision *decision = &sharding->decisions[i];
-        if (node->output_count == 1 && decision->work == WORK_WHOLE)
-            follow_readers(sharding, node, sharding->demands[node->outputs->id].state);
+        if (node->output_count > 0 && decision->work == WORK_WHOLE)
+            follow_readers(sharding, node, demanded_state(sharding, node));
+        if (decision->work == WORK_LOOKUP && claims_rows(sharding, node))
+            add_demand(&sharding->demands[decision->lookup->narrow.value->id], replicated);
         for (int j = 0; j < node->input_count; j++)
             if (node->inputs[j])
                 add_demand(&sharding->demands[node->inputs[j]->id], decision->wanted[j]);

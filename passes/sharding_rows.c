@@ -111,14 +111,21 @@ bool divide_fresh_scatter(Sharding *sharding, const Node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (state_of(sharding, node->inputs[i]).kind == STATE_LOCAL)
             return false;
-    Dim length = dim_of(node->inputs[0], node->attrs.axis);
-    for (int i = 0; i < sharding->partition_count; i++) {
-        const Partition *partition = sharding->partitions[i];
-        /* Two equal constants may be a coincidence, so only the samples' count is trusted. */
-        if (partition->total == length && (i == 0 || !dim_is_static(length)))
-            return divide_lookup(sharding, node, sharded(partition, node->attrs.axis, 1, 1));
-    }
-    return false;
+    const Value *data = node->inputs[0];
+    for (int axis = node->attrs.axis; indexes_axis(node, axis); axis++)
+        for (int i = 0; i < sharding->partition_count; i++) {
+            const Partition *partition = sharding->partitions[i];
+            Dim length = dim_of(data, axis);
+            /* Two equal constants may be a coincidence, so only the samples' count is trusted. */
+            if (partition->total == length && (i == 0 || !dim_is_static(length)))
+                return divide_lookup(sharding, node, sharded(partition, axis, 1, 1));
+        }
+    /* A linear index into a flattened batch. */
+    Dim length = dim_of(data, node->attrs.axis);
+    Dim samples = sharding->samples.total;
+    return length > samples && length % samples == 0 && !node->inputs[1]->frozen &&
+           divide_lookup(sharding, node,
+                         sharded(&sharding->samples, node->attrs.axis, 1, length / samples));
 }
 
 bool divide_nonzero(Sharding *sharding, const Node *node) {
