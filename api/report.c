@@ -37,6 +37,11 @@ static bool runs_each_time(const Node *node) {
     return node->output_count > 0 && !node->outputs->frozen;
 }
 
+/* It moves data, deals rows out or restores their order: none of it is the model's own work. */
+static bool serves_placement(const Node *node) {
+    return is_move(node) || node->op == OP_ROUTE || node->origins.count == 0;
+}
+
 static const Node *source_of_most_data(const Node *node) {
     const Value *largest = NULL;
     for (int i = 0; i < node->input_count; i++) {
@@ -56,19 +61,44 @@ static bool is_divided(const Node *node) {
     return node && node->state != STATE_REPLICATED;
 }
 
-Work node_work(const Node *node, const int64_t *real) {
-    double cost = runs_each_time(node) && !is_move(node) ? measure(node_cost, node, real) : 0;
-    return (Work){cost, cost > 0 && is_divided(node) ? cost : 0};
+static double own_cost(const Node *node, const int64_t *real) {
+    return runs_each_time(node) && !serves_placement(node) ? measure(node_cost, node, real) : 0;
+}
+
+/* Work on single samples is divided as far as other devices have the like. */
+static double divided_part_of_local_work(const Graph *graph, const int64_t *real) {
+    double work[MAX_DEVICES] = {0};
+    double total = 0;
+    for (int i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        if (node->state == STATE_LOCAL && node->device != HOST && is_divided(node)) {
+            work[node->device] += own_cost(node, real);
+            total += own_cost(node, real);
+        }
+    }
+    return total > 0 ? evenly_spread(work, MAX_DEVICES, (double)graph->samples) / total : 0;
+}
+
+void visit_work(const Graph *graph, const int64_t *real, WorkVisitor *visit, void *context) {
+    double local = divided_part_of_local_work(graph, real);
+    for (int i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        double cost = own_cost(node, real);
+        double part = node->state == STATE_LOCAL ? local : 1;
+        if (cost > 0)
+            visit(context, node, (Work){cost, is_divided(node) ? part * cost : 0});
+    }
+}
+
+static void add_to_total(void *total, const Node *node, Work work) {
+    (void)node;
+    add_work(total, work);
 }
 
 double divided_share(const Graph *graph, const int64_t *real) {
     Work total = {0};
-    for (int i = 0; i < graph->node_count; i++) {
-        Work work = node_work(graph->nodes[i], real);
-        total.all += work.all;
-        total.divided += work.divided;
-    }
-    return total.all > 0 ? total.divided / total.all : 0;
+    visit_work(graph, real, add_to_total, &total);
+    return share_divided(total);
 }
 
 /* ---- Run-time sizes before a run ---- */

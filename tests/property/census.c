@@ -13,32 +13,24 @@ void census_add_operators(Census *census, const Graph *graph) {
         census->seen[graph->nodes[i]->op] = true;
 }
 
-static void add_work(Work *total, Work work) {
-    total->all += work.all;
-    total->divided += work.divided;
-}
-
-static Work *work_of_pattern(Census *census, const Node *node) {
-    const char *name = node->origins.count ? node->origins.nodes[0]->name : "placement";
-    PatternWork *pattern = census->patterns;
+static void add_to_pattern(void *context, const Node *node, Work work) {
+    const char *name = node->origins.nodes[0]->name;
+    PatternWork *pattern = ((Census *)context)->patterns;
     while (pattern->name && strcmp(pattern->name, name) != 0)
         pattern++;
     pattern->name = name;
-    return &pattern->work;
+    add_work(&pattern->work, work);
+    add_work(&((Census *)context)->work[false], work);
+}
+
+static void add_to_mixing(void *context, const Node *node, Work work) {
+    (void)node;
+    add_work(&((Census *)context)->work[true], work);
 }
 
 void census_add_work(Census *census, const Graph *placed, const int64_t *real, bool mixes_samples) {
     census->graphs[mixes_samples]++;
-    for (int i = 0; i < placed->node_count; i++) {
-        Work work = node_work(placed->nodes[i], real);
-        add_work(&census->work[mixes_samples], work);
-        if (!mixes_samples)
-            add_work(work_of_pattern(census, placed->nodes[i]), work);
-    }
-}
-
-static double share(Work work) {
-    return work.all > 0 ? work.divided / work.all : 0;
+    visit_work(placed, real, mixes_samples ? add_to_mixing : add_to_pattern, census);
 }
 
 /* Passes make the others. */
@@ -50,14 +42,14 @@ static bool can_be_lowered_to(Op op) {
 bool census_conclude(const Census *census) {
     for (int mixes = 0; mixes < 2; mixes++)
         printf("divided: %.2f%% of the work of %d graphs that %s samples\n",
-               100 * share(census->work[mixes]), census->graphs[mixes],
+               100 * share_divided(census->work[mixes]), census->graphs[mixes],
                mixes ? "mix" : "do not mix");
     for (const PatternWork *pattern = census->patterns; pattern->name; pattern++)
-        if (pattern->work.all > 0 && share(pattern->work) < least_divided_share)
+        if (pattern->work.all > 0 && share_divided(pattern->work) < least_divided_share)
             printf("    %-26s %5.1f%% divided; the rest is %.2f%% of all work\n", pattern->name,
-                   100 * share(pattern->work),
+                   100 * share_divided(pattern->work),
                    100 * (pattern->work.all - pattern->work.divided) / census->work[0].all);
-    bool passed = share(census->work[0]) > least_divided_share;
+    bool passed = share_divided(census->work[0]) > least_divided_share;
     if (!passed)
         printf("FAILED: over %.0f%% must be divided\n", 100 * least_divided_share);
     for (Op op = 0; op < OP_END; op++)
