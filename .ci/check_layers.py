@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-PUBLIC_HEADERS = ("api/weft.h",)
+PUBLIC_HEADERS = ("api/weft.h", "api/mpi/weft_mpi.h")
 LIBRARY = ("graph", "onnx", "passes", "kernels", "executor", "api")
 
 # Besides its own files: the folders, or single headers, that each folder may include.
@@ -27,7 +27,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 def locate(name: str, includer: Path) -> Path | None:
     """The project's file that an include names, or None for a header from elsewhere."""
-    for folder in (includer.parent, Path(), Path("api")):
+    for folder in (includer.parent, Path(), Path("api"), Path("api/mpi")):
         if (folder / name).is_file():
             return Path(os.path.relpath(folder / name))
     return None

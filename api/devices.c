@@ -63,17 +63,18 @@ static bool parse_names(const char *text, DeviceName *names, int *count, Error *
     }
 }
 
-bool device_list_open(DeviceList *list, const weft_options *options, Error *error) {
+bool device_list_open(DeviceList *list, const weft_options *options, int rivals, Error *error) {
     const char *text = option_text(options, "devices");
     DeviceName names[MAX_DEVICES];
     int count = 0;
-    int threads = (int)min_int(cpu_available_threads(), MAX_THREADS);
+    int threads = (int)min_int(cpu_available_threads() / rivals, MAX_THREADS);
     DeviceOptions device = {.streams = DEFAULT_STREAMS, .isa = option_text(options, "isa")};
     if (!option_integer(options, "threads", 1, MAX_THREADS, &threads, error) ||
         !option_integer(options, "streams", 1, MAX_STREAMS, &device.streams, error) ||
         !parse_names(text ? text : "cpu", names, &count, error))
         return false;
-    list->threads = device.all_threads = (int)max_int(threads, count);
+    list->threads = (int)max_int(threads, count);
+    device.all_threads = list->threads * rivals;
     for (int i = 0; i < count; i++) {
         device.index = names[i].index;
         device.threads = list->threads / count + (i < list->threads % count);
@@ -87,6 +88,7 @@ bool device_list_open(DeviceList *list, const weft_options *options, Error *erro
 
 void device_list_close(DeviceList *list) {
     for (int i = 0; i < list->count; i++)
-        list->devices[i]->backend->close(list->devices[i]);
+        if (list->devices[i]->backend)
+            list->devices[i]->backend->close(list->devices[i]);
     list->count = 0;
 }

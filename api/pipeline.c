@@ -86,6 +86,14 @@ static bool run_stages(const Compiler *compiler, const Feed *feed, int last_stag
     return compiled->plan && (!compiler->verify || plan_check(compiled->plan, error));
 }
 
+static bool remember_shares(Compiled *compiled, const PassOptions *passes, Error *error) {
+    if (!passes->shares)
+        return true;
+    compiled->shares = arena_copy(&compiled->unit->arena, passes->shares,
+                                  (size_t)passes->device_count * sizeof(int64_t));
+    return compiled->shares || FAIL_MEMORY(error);
+}
+
 Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Error *error) {
     Unit *unit = unit_create(error);
     Compiled *compiled = unit ? ARENA_NEW(&unit->arena, Compiled, 1) : NULL;
@@ -96,7 +104,8 @@ Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Er
     }
     unit->evaluator = compiler->evaluator;
     compiled->unit = unit;
-    if (run_stages(compiler, feed, last_stage, compiled, error))
+    if (remember_shares(compiled, &compiler->passes, error) &&
+        run_stages(compiler, feed, last_stage, compiled, error))
         return compiled;
     compiled_free(compiled);
     return NULL;

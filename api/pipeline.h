@@ -21,7 +21,8 @@ typedef struct {
     /* What it was specialized on. `key.data` is set only for inputs whose elements shaped the
      * graph. */
     Feed key;
-    const char *notes; /* lines for people, or null; see api/notes.h */
+    const int64_t *shares; /* by device, as PassOptions gave them; or null */
+    const char *notes;     /* lines for people, or null; see api/notes.h */
 } Compiled;
 
 /* Stages are numbered as weft_stage_name numbers them. */

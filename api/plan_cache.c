@@ -35,11 +35,17 @@ static bool is_exact(const Compiled *compiled) {
     return true;
 }
 
+static bool has_shares(const Compiled *compiled, const PassOptions *passes) {
+    size_t bytes = (size_t)passes->device_count * sizeof(int64_t);
+    return !passes->shares || memcmp(compiled->shares, passes->shares, bytes) == 0;
+}
+
 /* A plan for these very shapes is faster, and may be there because the other one failed on them. */
-static int best_fit(const PlanCache *cache, const Feed *feed) {
+static int best_fit(const PlanCache *cache, const Compiler *compiler, const Feed *feed) {
     int best = -1;
     for (int i = 0; i < cache->count; i++) {
-        if (!compiled_fits(cache->plans[i], feed))
+        if (!compiled_fits(cache->plans[i], feed) ||
+            !has_shares(cache->plans[i], &compiler->passes))
             continue;
         if (is_exact(cache->plans[i]))
             return i;
@@ -71,7 +77,7 @@ static Compiled *build(PlanCache *cache, const Compiler *compiler, const Feed *f
 
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error) {
-    int index = best_fit(cache, feed);
+    int index = best_fit(cache, compiler, feed);
     if (index >= 0)
         return move_to_front(cache, index);
     if (!row_counts_observe(&cache->rows, compiler, feed, cache->plans, cache->count, error))
@@ -80,13 +86,14 @@ Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed
     return keep(cache, build(cache, compiler, feed, error), start);
 }
 
-Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
-                               Error *error) {
-    Status status = error->status;
+bool plan_cache_can_fall_back(const PlanCache *cache, Status status) {
     bool may_differ = status == STATUS_BAD_MODEL || status == STATUS_BAD_INPUT ||
                       status == STATUS_UNSUPPORTED || status == STATUS_NO_MEMORY;
-    if (!may_differ || is_exact(cache->plans[0]))
-        return NULL;
+    return may_differ && !is_exact(cache->plans[0]);
+}
+
+Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
+                               Error *error) {
     double start = now_ms();
     return keep(cache, compile(compiler, feed, stage_count() - 1, error), start);
 }

@@ -21,8 +21,11 @@ typedef struct {
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error);
 
-/* After a run of the latest plan has failed with `error`: if that plan serves many row counts, one
- * for the feed's own, whose answer or message counts instead. Else null. */
+/* Whether a plan for the real shapes may fare better than the latest, whose run has just failed
+ * with this status: if that one serves many row counts. */
+bool plan_cache_can_fall_back(const PlanCache *cache, Status status);
+
+/* Builds that plan. */
 Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                                Error *error);
 

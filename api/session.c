@@ -2,6 +2,7 @@
 #include "api/devices.h"
 #include "api/notes.h"
 #include "api/plan_cache.h"
+#include "api/ranks_session.h"
 #include "api/report.h"
 
 #include <pthread.h>
@@ -11,6 +12,7 @@
 struct weft_session {
     pthread_mutex_t turn; /* guards everything below */
     weft_model *model;
+    SessionRanks ranks; /* cancelling through its watch needs no turn */
     DeviceList devices;
     Compiler compiler;
     Arena arena;
@@ -25,50 +27,78 @@ struct weft_session {
     Tensor *results;
 };
 
-static bool set_up(weft_session *session, const weft_options *options, Error *error) {
-    static const char *const keys[] = {"devices", "threads", "streams", "batch-axis",
-                                       "isa",     "trace",   "verify",  NULL};
+static const char *const session_keys[] = {"devices", "threads", "streams", "batch-axis", "isa",
+                                           "trace",   "verify",  "timeout", "feed",       NULL};
+
+static bool read_options(weft_session *session, const weft_options *options, Error *error) {
     const Model *model = session->model->model;
     Compiler *compiler = &session->compiler;
-    DeviceList *list = &session->devices;
     InputAxes *axes = ARENA_NEW(&session->arena, InputAxes, model->input_count);
     session->feed.types = ARENA_NEW(&session->arena, Type, model->input_count);
     session->feed.data = ARENA_NEW(&session->arena, const void *, model->input_count);
     session->results = ARENA_NEW(&session->arena, Tensor, model->output_count);
     if (!axes || !session->feed.types || !session->feed.data || !session->results)
         return FAIL_MEMORY(error);
-    if (!options_check(options, keys, error) ||
-        !option_flag(options, "trace", &session->traces, error) ||
-        !option_flag(options, "verify", &compiler->verify, error) ||
-        !describe_input_axes(model, option_text(options, "batch-axis"), axes, error) ||
-        !device_list_open(list, options, error) || !model_check_support(model, error))
-        return false;
     compiler->model = model;
-    compiler->passes = (PassOptions){list->count, list->targets, axes};
-    compiler->evaluator = cpu_evaluator(list->devices[0]);
+    compiler->passes.inputs = axes;
+    return options_check(options, session_keys, error) &&
+           option_flag(options, "trace", &session->traces, error) &&
+           option_flag(options, "verify", &compiler->verify, error) &&
+           describe_input_axes(model, option_text(options, "batch-axis"), axes, error) &&
+           session_ranks_configure(&session->ranks, model, options, axes, error);
+}
+
+static bool start_executor(weft_session *session, const weft_options *options, Error *error) {
+    Compiler *compiler = &session->compiler;
+    DeviceList *list = &session->devices;
+    Peers *peers = session->ranks.watch.peers;
+    bool opened = peers ? device_list_open_on_ranks(list, options, peers, error)
+                        : device_list_open(list, options, 1, error);
+    if (!opened || !model_check_support(compiler->model, error))
+        return false;
+    compiler->passes.device_count = list->count;
+    compiler->passes.targets = list->targets;
+    compiler->evaluator = cpu_evaluator(list->devices[list->first_own]);
     compiler->executor = executor_create(list->devices, list->count, compiler->evaluator, error);
     return compiler->executor != NULL;
 }
 
-weft_status weft_session_create(const weft_model *model, const weft_options *options,
-                                weft_session **session) {
+/* A rank that fails goes on to the next meeting, to tell the others. */
+static bool set_up(weft_session *session, const weft_model *model, const weft_options *options,
+                   Error *error) {
+    SessionRanks *ranks = &session->ranks;
+    session->model = model ? model_retain(model) : NULL;
+    bool ok = (model || FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_create: model is null")) &&
+              read_options(session, options, error);
+    ok = agree_on_setting(ranks, ok, session->compiler.model, options, session_keys, error) && ok &&
+         start_executor(session, options, error);
+    return agree_on_executor(ranks, ok, &session->compiler, &session->arena, error);
+}
+
+weft_status weft_session_create_on_ranks(const weft_model *model,
+                                         const weft_communicator *communicator,
+                                         const weft_options *options, weft_session **session) {
     if (!GIVEN(session))
         return WEFT_BAD_ARGUMENT;
     *session = NULL;
-    if (!GIVEN(model))
-        return WEFT_BAD_ARGUMENT;
+    Error *error = thread_error();
     weft_session *made = calloc(1, sizeof *made);
     if (!made || pthread_mutex_init(&made->turn, NULL) != 0) {
         free(made);
-        return status_of(FAIL_MEMORY(thread_error()));
+        return status_of(FAIL_MEMORY(error));
     }
-    made->model = model_retain(model);
-    if (!set_up(made, options, thread_error())) {
+    if (!ranks_open(&made->ranks.watch, communicator, error) ||
+        !set_up(made, model, options, error)) {
         weft_session_free(made);
         return status_of(false);
     }
     *session = made;
     return WEFT_OK;
+}
+
+weft_status weft_session_create(const weft_model *model, const weft_options *options,
+                                weft_session **session) {
+    return weft_session_create_on_ranks(model, NULL, options, session);
 }
 
 void weft_session_free(weft_session *session) {
@@ -77,6 +107,7 @@ void weft_session_free(weft_session *session) {
     plan_cache_release(&session->plans);
     executor_free(session->compiler.executor);
     device_list_close(&session->devices);
+    session_ranks_release(&session->ranks);
     weft_model_free(session->model);
     text_release(&session->trace);
     arena_release(&session->arena);
@@ -93,11 +124,11 @@ static void release_results(weft_session *session) {
 
 /* A kernel counts rows within its shard. The run is repeated on one device, so that a bad index
  * gets the same message on any number of them. */
-static void restate_on_one_device(weft_session *session, Error *error) {
-    if (error->status != STATUS_BAD_INPUT || session->devices.count == 1)
-        return;
+static void restate_on_one_device(void *context, Error *error) {
+    weft_session *session = context;
     Compiler alone = session->compiler;
     alone.passes.device_count = 1;
+    alone.passes.shares = NULL;
     Error again;
     Compiled *compiled = compile(&alone, &session->feed, stage_count() - 1, &again);
     if (compiled && plan_run(compiled->plan, session->feed.types, session->feed.data,
@@ -124,23 +155,49 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
     return true;
 }
 
+/* Null unless every rank has the plan. They build plans together, so none may keep one that another
+ * lacks. */
+static const Compiled *confirm_plan(weft_session *session, const Compiled *compiled, Error *error) {
+    if (agree_on_plan(&session->ranks, compiled, error))
+        return compiled;
+    if (session->ranks.watch.peers)
+        plan_cache_release(&session->plans);
+    return NULL;
+}
+
 static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
     text_release(&session->trace);
-    return compiled && plan_run(compiled->plan, session->feed.types, session->feed.data,
-                                session->results, session->traces ? &session->trace : NULL, error);
+    if (!compiled || !plan_run(compiled->plan, session->feed.types, session->feed.data,
+                               session->results, session->traces ? &session->trace : NULL, error))
+        return false;
+    if (session->ranks.feeds_shares)
+        shares_keep_own(&session->ranks.shares, compiled, session->results);
+    return true;
+}
+
+static bool compute_results(weft_session *session, Error *error) {
+    PlanCache *plans = &session->plans;
+    const Compiler *compiler = &session->compiler;
+    const Compiled *compiled =
+        confirm_plan(session, plan_cache_find(plans, compiler, &session->feed, error), error);
+    if (run_plan(session, compiled, error))
+        return true;
+    if (compiled && plan_cache_can_fall_back(plans, error->status)) {
+        ranks_try_again(&session->ranks);
+        compiled = confirm_plan(
+            session, plan_cache_fall_back(plans, compiler, &session->feed, error), error);
+        if (run_plan(session, compiled, error))
+            return true;
+    }
+    if (compiled && error->status == STATUS_BAD_INPUT && session->devices.count > 1)
+        restate_on_first_rank(&session->ranks, compiler->executor, restate_on_one_device, session,
+                              error);
+    return false;
 }
 
 static bool run(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
-    PlanCache *plans = &session->plans;
-    Compiled *compiled = plan_cache_find(plans, &session->compiler, &session->feed, error);
-    if (!compiled)
+    if (!compute_results(session, error))
         return false;
-    if (!run_plan(session, compiled, error) &&
-        !run_plan(session, plan_cache_fall_back(plans, &session->compiler, &session->feed, error),
-                  error)) {
-        restate_on_one_device(session, error);
-        return false;
-    }
     bool handed = hand_over(session, outputs, count, error);
     release_results(session);
     for (size_t i = 0; !handed && i < count; i++) {
@@ -166,17 +223,24 @@ weft_status weft_session_run(weft_session *session, const weft_binding *inputs, 
                              weft_binding *outputs, size_t output_count,
                              const weft_options *options) {
     Error *error = thread_error();
-    if (!GIVEN(session) || (input_count > 0 && !GIVEN(inputs)) ||
-        (output_count > 0 && !GIVEN(outputs)) ||
-        !options_check(options, (const char *const[]){NULL}, error))
+    if (!GIVEN(session))
         return WEFT_BAD_ARGUMENT;
     const Model *model = session->compiler.model;
     pthread_mutex_lock(&session->turn);
-    bool ran = bind_inputs(model, inputs, input_count, true, &session->feed, error) &&
-               check_outputs(model, outputs, output_count, error) &&
-               run(session, outputs, output_count, error);
+    start_call(&session->ranks.watch);
+    bool fed = (input_count == 0 || GIVEN(inputs)) && (output_count == 0 || GIVEN(outputs)) &&
+               options_check(options, (const char *const[]){NULL}, error) &&
+               bind_inputs(model, inputs, input_count, true, &session->feed, error) &&
+               check_outputs(model, outputs, output_count, error);
+    bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
+               fed && run(session, outputs, output_count, error);
     pthread_mutex_unlock(&session->turn);
     return status_of(ran);
+}
+
+void weft_session_cancel(weft_session *session) {
+    if (session)
+        watch_cancel(&session->ranks.watch);
 }
 
 static bool find_stage(const char *name, int *stage, Error *error) {
@@ -211,16 +275,21 @@ weft_status weft_session_inspect(weft_session *session, const weft_binding *inpu
         return WEFT_BAD_ARGUMENT;
     *text = NULL;
     Error *error = thread_error();
-    int stage = 0;
-    if (!GIVEN(session) || (input_count > 0 && !GIVEN(inputs)) ||
-        !options_check(options, (const char *const[]){"after", NULL}, error) ||
-        !find_stage(option_text(options, "after"), &stage, error))
+    if (!GIVEN(session))
         return WEFT_BAD_ARGUMENT;
+    const Model *model = session->compiler.model;
+    SessionRanks *ranks = &session->ranks;
+    int stage = 0;
     Text listing = {0};
     pthread_mutex_lock(&session->turn);
-    bool printed =
-        bind_inputs(session->compiler.model, inputs, input_count, false, &session->feed, error) &&
-        print_stage(session, stage, &listing, error);
+    start_call(&ranks->watch);
+    bool fed = (input_count == 0 || GIVEN(inputs)) &&
+               options_check(options, (const char *const[]){"after", NULL}, error) &&
+               find_stage(option_text(options, "after"), &stage, error) &&
+               bind_inputs(model, inputs, input_count, false, &session->feed, error);
+    bool printed = agree_on_inputs(ranks, TOPIC_INSPECT, fed, model, &session->feed, error) &&
+                   print_stage(session, stage, &listing, error);
+    printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
     pthread_mutex_unlock(&session->turn);
     return give_text(&listing, printed, text);
 }
@@ -252,6 +321,8 @@ weft_status weft_session_notes(weft_session *session, char **text) {
     Text notes = {0};
     pthread_mutex_lock(&session->turn);
     const Compiled *latest = plan_cache_latest(&session->plans);
+    if (session->ranks.feeds_shares)
+        shares_note(&session->ranks.shares, &notes);
     if (latest)
         write_notes(latest, &session->devices, &notes);
     pthread_mutex_unlock(&session->turn);

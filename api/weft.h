@@ -157,6 +157,12 @@ WEFT_API weft_status weft_devices(char **text);
  *               that the processor has.
  *   trace       "1" records each run for weft_session_trace.
  *   verify      "1" checks the graph after every pass and proves every plan free of races.
+ *   timeout     The seconds that a run may take, planning included, such as "30" or "2.5". Then it
+ *               stops before its next kernel with WEFT_TIMED_OUT, or with WEFT_RANK_LOST if it is
+ *               waiting for another rank. Default: no limit, but 300 for each wait for a rank.
+ *   feed        What each of several ranks passes to a run: "whole", the default, or "share". See
+ *               weft_session_create_on_ranks.
+ * weft_ranks_agree and weft_ranks_all_gather read timeout.
  * weft_session_inspect reads:
  *   after       The stage to show (see weft_stage_name). Default: the last.
  *
@@ -191,6 +197,11 @@ WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding 
                                       size_t input_count, weft_binding *outputs,
                                       size_t output_count, const weft_options *options);
 
+/* Stops the run in progress before its next kernel: it fails with WEFT_CANCELLED, on every rank,
+ * and the session stays usable. Without a run nothing happens. It returns at once, and is safe in
+ * any thread and in a signal handler. */
+WEFT_API void weft_session_cancel(weft_session *session);
+
 /* The names of the compiler's stages, in order; null past the last. */
 WEFT_API const char *weft_stage_name(size_t index);
 
@@ -219,6 +230,67 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   divided_share     of the latest run's work, from 0 to 1: what is neither replicated nor done by
  *                     one device for all the samples */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);
+
+/* ---- Ranks: several processes, on one machine or many ---- */
+
+/* How the ranks reach each other. weft_mpi.h makes one over MPI, and any other transport can fill
+ * one in. Start from zeros: later versions add optional members at the end.
+ *
+ * No callback may block. Those with a result give 0, or an error code of the transport's own. weft
+ * calls them only from the thread that called weft. Messages from one rank to another are matched
+ * in order, both ends give the same length, and none is empty or goes to the rank itself. */
+typedef struct weft_communicator {
+    size_t size; /* sizeof(weft_communicator) */
+    int rank, rank_count;
+    void *context;
+
+    /* Start a transfer. `data` is the transport's until the request has ended. */
+    int (*send)(void *context, int rank, const void *data, size_t bytes, void **request);
+    int (*receive)(void *context, int rank, void *data, size_t bytes, void **request);
+
+    /* Makes progress, and sets `*done` to 1, which ends the request, or to 0. */
+    int (*test)(void *context, void *request, int *done);
+
+    /* Ends a request that is not done or has failed, after a rank was lost. */
+    void (*abandon)(void *context, void *request);
+} weft_communicator;
+
+/* The functions below are collective, as are weft_session_run and weft_session_inspect of a session
+ * on ranks: all ranks make the same calls in the same order, and one at a time on a communicator.
+ * A failure on any rank is the failure of all, with one status and message. The exception is
+ * WEFT_RANK_LOST, which each rank finds for itself when it has waited in vain. */
+
+/* A session on the devices of all ranks, which are called "rank1/cpu" and so on. The options apply
+ * to each rank, and all but threads and timeout must be the same on all, as must the model. By
+ * default ranks that share cores divide them. The communicator's context must outlive the session.
+ * With a null communicator this is weft_session_create.
+ *
+ * With feed "whole", every rank passes the same inputs and gets all of the outputs.
+ *
+ * With feed "share", each rank passes its own samples, any number of them or none, and the result
+ * is that of all the shares joined in the order of the ranks. A sample's index counts in that
+ * whole. Of an output whose rows follow the samples in order, a rank gets its own samples' rows; of
+ * any other, all. The option batch-axis names the inputs that hold samples; it is needed where the
+ * model's open axes leave doubt, and weft_session_notes tells which were taken. The other inputs
+ * must be the same on all ranks.
+ *
+ * The statistics on weights and arenas are those of this rank's devices. */
+WEFT_API weft_status weft_session_create_on_ranks(const weft_model *model,
+                                                  const weft_communicator *communicator,
+                                                  const weft_options *options,
+                                                  weft_session **session);
+
+/* Gives every rank a new tensor: the ranks' parts joined in order along the axis. Their lengths
+ * there may differ, and be 0; their types and other axes must agree. */
+WEFT_API weft_status weft_ranks_all_gather(const weft_communicator *communicator,
+                                           const weft_tensor *part, size_t axis,
+                                           const weft_options *options, weft_tensor **whole);
+
+/* With WEFT_OK, waits for all ranks. Any other status tells them that this rank has failed on its
+ * own, such as on a file: it takes the place of whichever collective call the others make next, and
+ * makes that fail with this status and message. */
+WEFT_API weft_status weft_ranks_agree(const weft_communicator *communicator, weft_status status,
+                                      const char *message, const weft_options *options);
 
 #ifdef __cplusplus
 }

@@ -77,8 +77,10 @@ static bool replay_wait(Checker *checker, const Step *step, const Event *event, 
     return true;
 }
 
-/* The host waits for all devices. */
+/* The host waits for all devices and messages. */
 static void replay_finish(Checker *checker) {
+    for (int lane = 0; lane < checker->lane_count; lane++)
+        lane_clock(checker, lane)[lane]++;
     for (int lane = 0; lane < checker->lane_count; lane++)
         for (int other = 0; other < checker->lane_count; other++)
             lane_clock(checker, lane)[other] = lane_clock(checker, other)[other];
@@ -159,8 +161,11 @@ static bool is_in_bounds(const Checker *checker, View view) {
            storage->offset + storage->bytes <= checker->block->arena_bytes[storage->device];
 }
 
-/* Only copies and the operators that move data may touch the memory of another device. */
+/* Only copies and the operators that move data may touch the memory of another device, and only
+ * on their own rank. */
 static bool is_in_reach(const Checker *checker, const Step *step, const Storage *storage) {
+    if (storage->device != HOST && !is_local(checker->plan, storage->device))
+        return false;
     if (step->kind != STEP_LAUNCH || (op_descriptor(step->node->op)->flags & OP_IS_MOVE))
         return true;
     const Target *target = checker->plan->executor->devices[step->device]->target;
@@ -198,7 +203,8 @@ static bool replay_action(Checker *checker, const Step *step, int lane) {
     for (int i = 0; i < step->write_count; i++)
         if (!check_view(checker, access, step->writes[i]))
             return false;
-    lane_clock(checker, lane)[lane]++;
+    /* The messages of a segment are in no order. */
+    lane_clock(checker, lane)[lane] += !step_is_message(step);
     return true;
 }
 
@@ -220,7 +226,7 @@ static bool replay_step(Checker *checker, const Step *step) {
         if (!replay_command(checker, step, &step->commands[i], lane))
             return false;
     if (step->kind != STEP_BRANCH)
-        return true;
+        return !step_is_message(step) || replay_action(checker, step, lane);
     for (int which = 0; which < 2; which++) {
         const Block *branch = step->branches[which];
         if (branch->failure)

@@ -6,7 +6,8 @@
 #ifndef WEFT_EXECUTOR_EXECUTOR_H
 #define WEFT_EXECUTOR_EXECUTOR_H
 
-#include "kernels/backend.h"
+#include "executor/peers.h"
+#include "graph/descriptor.h"
 
 /* What all the plans of a session share: the weight store, and one arena on each device. */
 typedef struct Executor Executor;
@@ -17,6 +18,15 @@ typedef struct Plan Plan;
 /* The devices are borrowed. The evaluator computes what follows from the weights alone. */
 Executor *executor_create(Device *const *devices, int device_count, Evaluator evaluator,
                           Error *error);
+
+/* Makes the plans that are drafted from now on span the ranks, or with null this one alone. The
+ * devices are then those of all ranks, in order and equally many for each; another rank's have a
+ * name, a target and streams, but no back end. Every rank has all of the inputs and gets all of the
+ * outputs, and runs the same plans in the same order. The peers are borrowed. */
+void executor_join(Executor *executor, Peers *peers);
+
+/* Lets the watch, which is borrowed, stop runs. The caller starts it before each. */
+void executor_watch(Executor *executor, Watch *watch);
 
 /* Its plans must have been freed. */
 void executor_free(Executor *executor);
@@ -61,7 +71,7 @@ typedef struct {
     size_t largest_node_bytes;
 } MemoryNeeds;
 
-/* Fills one entry for each device. */
+/* Fills one entry for each device. Across ranks, all call it together and get the same entries. */
 bool plan_needs(const Plan *plan, MemoryNeeds *needs, Error *error);
 
 /* Makes a draft ready to run: weights that the store lacks are computed now. After a failure, as
@@ -75,6 +85,9 @@ void plan_free(Plan *plan);
 
 /* The run-time sizes as the latest run left them. */
 const int64_t *plan_sizes(const Plan *plan);
+
+/* Equal on ranks whose plans can run together. */
+Hash plan_fingerprint(const Plan *plan);
 
 /* Proves, from the commands alone, that every read follows its writes and that no two steps that
  * may overlap in time touch the same bytes unless both only read them. */

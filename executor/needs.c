@@ -78,5 +78,5 @@ bool plan_needs(const Plan *plan, MemoryNeeds *needs, Error *error) {
     if (complete)
         add_weights(&survey);
     arena_release(&survey.arena);
-    return complete || FAIL_MEMORY(error);
+    return (complete || FAIL_MEMORY(error)) && share_needs(plan, needs, error);
 }

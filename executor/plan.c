@@ -176,11 +176,16 @@ Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *erro
     plan->executor = executor;
     plan->root.graph = graph;
     plan->pieces = pieces;
+    plan->peers = executor->peers;
     plan->sizes = graph->unit->sizes;
     for (int device = 0; device < executor->device_count; device++)
         plan->next_slot[device] = &executor->slots[device];
     plan->real = ARENA_NEW(&plan->arena, int64_t, plan->sizes.count);
-    if ((plan->real || FAIL_MEMORY(error)) && build_block(plan, &plan->root, NULL, error))
+    plan->size_devices = ARENA_NEW(&plan->arena, int, plan->sizes.count);
+    for (int i = 0; plan->size_devices && i < plan->sizes.count; i++)
+        plan->size_devices[i] = HOST;
+    bool allocated = (plan->real && plan->size_devices) || FAIL_MEMORY(error);
+    if (allocated && build_block(plan, &plan->root, NULL, error))
         return plan;
     plan_free(plan);
     return NULL;

@@ -20,6 +20,8 @@ struct Executor {
     int device_count;
     Allocator allocators[MAX_DEVICES];
     Evaluator evaluator;
+    Peers *peers; /* may be null */
+    Watch *watch; /* may be null */
     WeightStore weights;
     Slot arenas[MAX_DEVICES];
     Slot *slots[MAX_DEVICES]; /* lists, for the values with run-time sizes */
@@ -63,6 +65,10 @@ typedef struct {
     Storage *storage; /* it has memory while the plan is loaded */
 } WeightUse;
 
+static inline bool view_equal(View a, View b) {
+    return a.storage == b.storage && region_equal(a.region, b.region);
+}
+
 typedef enum {
     STEP_LAUNCH,
     STEP_COPY,
@@ -70,7 +76,13 @@ typedef enum {
      * is valid once the host has checked its run-time sizes. */
     STEP_JOIN,
     STEP_BRANCH, /* an `if`, which the host runs */
+    /* The two ends of a message between ranks. The host does all those of a segment at once. */
+    STEP_SEND,
+    STEP_RECEIVE,
 } StepKind;
+
+/* What the phases hold, in turn. */
+enum { PHASE_STREAMS, PHASE_MESSAGES, PHASE_BRANCHES, PHASE_CYCLE };
 
 typedef struct Block Block;
 
@@ -79,7 +91,7 @@ typedef struct Step {
     const Node *node;
     int tag;   /* the node's id; for the copy of a branch's result, one past the last */
     int index; /* in the block */
-    int phase; /* orders the segments: even for steps on streams, odd for branches */
+    int phase; /* orders the segments */
     int device, stream;
     bool has_sizes;
     double cost;
@@ -103,13 +115,17 @@ typedef struct Step {
     const void **inputs;
     void **outputs;
 
-    /* Of a copy: the value that it reads. */
+    /* Of a copy or a message: the value that it reads. */
     const Value *source;
     /* Of a copy of one shard with run-time sizes, whose views only stand for its bytes. */
     bool copies_shard;
     int part;            /* which input of the node it reads */
     size_t whole_offset; /* of the node's output in its storage */
     View from, to;       /* of the latest run */
+
+    /* Of a message. */
+    int peer;     /* the rank at the other end */
+    size_t bytes; /* of the latest run */
 
     /* Of a branch. */
     Block *branches[2];
@@ -123,7 +139,8 @@ typedef struct Step {
     Span span;
 } Step;
 
-/* Steps that run without the host, or one branch. All of a segment ends before the next begins. */
+/* Steps that run without the host, messages, or one branch. All of a segment ends before the next
+ * begins. */
 typedef struct {
     int first, end;
 } Segment;
@@ -160,7 +177,39 @@ struct Plan {
     Sizes sizes;
     int64_t *real;                 /* the values of the run-time sizes */
     Slot **next_slot[MAX_DEVICES]; /* where the executor's list holds the first that is not used */
+    int *size_devices; /* by size: the device of the outermost node that defines it, else HOST */
+    int64_t start;     /* of the latest traced run */
+
+    /* Across ranks; see meetings.c. The root block keeps only this rank's steps. */
+    Peers *peers; /* null in one process */
+    Step **all_steps;
+    int all_step_count;
+    bool *meets; /* by moment */
+    int moment_count;
+    Hash fingerprint;
+    int64_t *progress; /* room for what this rank brings to a meeting */
+    Message *messages; /* room for those of a segment */
 };
+
+static inline int plan_rank_count(const Plan *plan) {
+    return plan->peers ? peers_count(plan->peers) : 1;
+}
+
+static inline int first_device_of_rank(const Plan *plan, int rank) {
+    return rank * (plan->executor->device_count / plan_rank_count(plan));
+}
+
+static inline int rank_of_device(const Plan *plan, int device) {
+    return device / first_device_of_rank(plan, 1);
+}
+
+static inline bool is_local(const Plan *plan, int device) {
+    return plan->executor->devices[device]->backend != NULL;
+}
+
+static inline bool step_is_message(const Step *step) {
+    return step->kind == STEP_SEND || step->kind == STEP_RECEIVE;
+}
 
 static inline char *view_address(const Block *block, View view) {
     const Storage *storage = view.storage;
@@ -195,9 +244,34 @@ bool step_resolve(Plan *plan, Block *block, Step *step, Error *error);
 /* Makes a slot or an output hold `bytes`. */
 bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error);
 
+/* ---- meetings.c ---- */
+
+/* The ranks may meet at two moments of each phase: for its sizes, and then for its messages. */
+static inline int moment_of_sizes(int phase) {
+    return 2 * phase;
+}
+
+static inline int moment_of_messages(int phase) {
+    return 2 * phase + 1;
+}
+
+static inline int phase_of_moment(int moment) {
+    return moment / 2;
+}
+
+/* Fills in the entries of the other ranks' devices, if there are any. */
+bool share_needs(const Plan *plan, MemoryNeeds *needs, Error *error);
+
+/* Shares the sizes, and lowers `*failed_tag` to the lowest of all ranks. Unless `ok`, the error
+ * ends the run on all of them instead. */
+bool hold_meeting(Plan *plan, int moment, bool ok, int *failed_tag, Error *error);
+
+/* If a rank was lost, names the last node that it had to run by this phase. Returns false. */
+bool fail_at_silent_rank(const Plan *plan, int phase, Error *error);
+
 /* ---- trace.c ---- */
 
-/* Appends the latest run, whose commands had spans. */
-void plan_trace(const Plan *plan, Text *text);
+/* Appends the latest run, whose commands had spans, with the events of all ranks. */
+bool plan_trace(const Plan *plan, Text *text, Error *error);
 
 #endif

@@ -83,6 +83,9 @@ bool make_steps(Planner *planner);   /* steps with their kernels, in segments */
 bool schedule(Planner *planner);     /* order, streams, waits and clocks */
 bool plan_memory(Planner *planner);  /* offsets and slots */
 
+/* Once all steps have their phases: finds the meetings, and drops what other ranks do. */
+bool divide_among_ranks(Planner *planner);
+
 /* Gives the weights of a finished block their memory. The planner needs no arrays. */
 bool load_weights(Planner *planner);
 

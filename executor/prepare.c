@@ -213,8 +213,20 @@ static bool resolve_shard(Plan *plan, Block *block, Step *step, Error *error) {
            storage_reserve(plan, block, to.storage, result_bytes, error);
 }
 
+/* If the shape is bad, its maker has failed, but the receiver may not have heard of that yet. */
+static bool resolve_message(Plan *plan, Block *block, Step *step, Error *error) {
+    Type type = step->source->type;
+    type.shape = shape_resolve(&type.shape, plan->real);
+    if (!shape_check(&type.shape, error))
+        return false;
+    step->bytes = type_bytes(&type);
+    return step->kind == STEP_SEND ||
+           reserve_if_unknown(plan, block, step->writes[0], step->bytes, error);
+}
+
 bool step_resolve(Plan *plan, Block *block, Step *step, Error *error) {
     bool ok = step->copies_shard        ? resolve_shard(plan, block, step, error)
+              : step_is_message(step)   ? resolve_message(plan, block, step, error)
               : step->kind == STEP_COPY ? resolve_copy(plan, block, step, error)
                                         : resolve_node(plan, block, step, error);
     return ok || fail_at_node(error, step->node);

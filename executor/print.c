@@ -52,6 +52,9 @@ static void print_action(const Plan *plan, const Step *step, Text *text) {
         text_append(text, "branch");
     else if (step->kind == STEP_LAUNCH)
         text_append(text, step->has_sizes ? "launch" : step->kernel->name);
+    else if (step_is_message(step))
+        text_format(text, step->kind == STEP_SEND ? "send to rank %d" : "receive from rank %d",
+                    step->peer);
     else if (step->has_sizes)
         text_append(text, "copy");
     else
@@ -122,6 +125,8 @@ static void add_totals(const Block *block, int device, Totals *totals) {
 void plan_print(const Plan *plan, Text *text) {
     print_block(plan, &plan->root, 0, text);
     for (int device = 0; device < plan->executor->device_count; device++) {
+        if (!is_local(plan, device))
+            continue;
         Totals totals = {0};
         add_totals(&plan->root, device, &totals);
         text_format(text,

@@ -5,9 +5,12 @@
  * graph was scheduled. They never depend on the steps that are left out. */
 #include "executor/plan.h"
 
+#include "kernels/cpu/waiting.h"
+
 #include <limits.h>
 
-enum { NO_FAILURE = INT_MAX, DEVICE_FAILURE = -1 };
+/* A failure of a device, or an interrupt, counts as earlier than any node and stops all steps. */
+enum { NO_FAILURE = INT_MAX, STOPPED = -1 };
 
 /* The run of one block. */
 typedef struct {
@@ -15,17 +18,58 @@ typedef struct {
     Block *block;
     bool traced;
     int failed_tag; /* steps with this tag or a higher one are left out */
-    Error *error;   /* about that tag */
+    int own_tag;    /* of this rank's earliest failure */
+    Error *error;   /* about that one */
     Error *latest;  /* where a failure is first written */
+    int moment;     /* the first at which the ranks have yet to meet */
+    bool parted;    /* a meeting has failed, and there will be no other */
 } Run;
 
 static bool run_block(Plan *plan, Block *block, bool traced, Error *error);
 
 static void note_failure(Run *run, int tag) {
     if (tag < run->failed_tag) {
-        run->failed_tag = tag;
+        run->failed_tag = run->own_tag = tag;
         *run->error = *run->latest;
     }
+}
+
+static void note_interrupt(Run *run) {
+    Watch *watch = run->plan->executor->watch;
+    if (!watch || watch_check(watch, run->latest))
+        return;
+    /* The rank that failed will tell why at the next meeting. */
+    if (watch_cause(watch) == STOP_ELSEWHERE && !run->block->caller)
+        run->failed_tag = STOPPED;
+    else
+        note_failure(run, STOPPED);
+}
+
+/* ---- Other ranks ---- */
+
+static bool has_meetings(const Run *run) {
+    return run->plan->peers && !run->block->caller && !run->parted;
+}
+
+static void part(Run *run) {
+    run->parted = true;
+    run->failed_tag = STOPPED;
+}
+
+/* Holds the meetings up to and including the moment. */
+static void meet_until(Run *run, int moment) {
+    Plan *plan = run->plan;
+    for (; has_meetings(run) && run->moment <= moment; run->moment++)
+        if (plan->meets[run->moment] &&
+            !hold_meeting(plan, run->moment, run->own_tag != STOPPED, &run->failed_tag, run->error))
+            part(run);
+}
+
+/* After the last meeting all know which node failed first, and its rank tells the others why. */
+static void conclude_with_ranks(Run *run) {
+    meet_until(run, run->plan->moment_count - 1);
+    if (has_meetings(run) && run->failed_tag != NO_FAILURE)
+        peers_agree(run->plan->peers, TOPIC_STEPS, run->own_tag != run->failed_tag, run->error);
 }
 
 /* ---- Segments on streams ---- */
@@ -46,7 +90,9 @@ static void bind_addresses(const Run *run, Step *step) {
         step->outputs[i] = view_address(run->block, step->writes[i]);
     if (step_has_workspace(step))
         action->buffers.workspace = view_address(run->block, step->writes[output_count]);
+    const Watch *watch = run->plan->executor->watch;
     action->kernel = step->kernel;
+    action->interrupt = watch ? &watch->interrupt : NULL;
 }
 
 /* A step that is left out still waits and records, since others may rely on that order. */
@@ -77,7 +123,7 @@ static void finish_devices(Run *run, const bool *busy) {
     }
     for (int i = 0; i < executor->device_count; i++) {
         Device *device = executor->devices[i];
-        int tag = DEVICE_FAILURE;
+        int tag = STOPPED;
         if (!busy[i] || device->backend->finish(device, &tag, run->latest))
             continue;
         if (tag >= 0 && tag < run->block->graph->node_count)
@@ -110,21 +156,56 @@ static void read_sizes(Run *run, Segment segment) {
     sizes_evaluate(&run->plan->sizes, run->plan->real);
 }
 
-static void run_streams(Run *run, Segment segment) {
-    Step *const *steps = run->block->steps;
-    /* Slots may move, so every step is resolved before any address is taken. */
+/* Slots may move, so every step is resolved before any address is taken. */
+static void resolve_steps(Run *run, Segment segment) {
     for (int i = segment.first; i < segment.end; i++) {
-        steps[i]->active = steps[i]->tag < run->failed_tag;
-        if (steps[i]->active && steps[i]->has_sizes &&
-            !step_resolve(run->plan, run->block, steps[i], run->latest))
-            note_failure(run, steps[i]->tag);
+        Step *step = run->block->steps[i];
+        step->active = step->tag < run->failed_tag;
+        if (step->active && step->has_sizes &&
+            !step_resolve(run->plan, run->block, step, run->latest))
+            note_failure(run, step->tag);
     }
+}
+
+static void run_streams(Run *run, Segment segment) {
+    resolve_steps(run, segment);
     bool busy[MAX_DEVICES] = {false};
-    for (int i = segment.first; i < segment.end && run->failed_tag != DEVICE_FAILURE; i++)
-        if (!enqueue_step(run, steps[i], busy))
-            note_failure(run, DEVICE_FAILURE);
+    for (int i = segment.first; i < segment.end && run->failed_tag != STOPPED; i++)
+        if (!enqueue_step(run, run->block->steps[i], busy))
+            note_failure(run, STOPPED);
     finish_devices(run, busy);
+    note_interrupt(run);
     read_sizes(run, segment);
+}
+
+/* ---- Messages ---- */
+
+static void run_messages(Run *run, Segment segment) {
+    Plan *plan = run->plan;
+    Step *const *steps = run->block->steps + segment.first;
+    int count = segment.end - segment.first;
+    resolve_steps(run, segment);
+    meet_until(run, moment_of_messages(steps[0]->phase));
+    if (run->parted)
+        return;
+    for (int i = 0; i < count; i++) {
+        Step *step = steps[i];
+        bool sends = step->kind == STEP_SEND;
+        step->active = step->tag < run->failed_tag && step->bytes > 0;
+        plan->messages[i] = (Message){0};
+        if (step->active)
+            plan->messages[i] = (Message){
+                step->peer, sends,
+                view_address(run->block, sends ? step->reads[0] : step->writes[0]), step->bytes};
+    }
+    Span span = {monotonic_time()};
+    if (!peers_exchange(plan->peers, TOPIC_STEPS, plan->messages, count, run->error)) {
+        fail_at_silent_rank(plan, steps[0]->phase, run->error);
+        part(run);
+    }
+    span.end = monotonic_time();
+    for (int i = 0; i < count; i++)
+        steps[i]->span = span;
 }
 
 /* ---- Branches ---- */
@@ -166,33 +247,55 @@ static bool run_branch(const Run *run, Step *step, Error *error) {
 
 /* ---- Blocks ---- */
 
-static bool run_block(Plan *plan, Block *block, bool traced, Error *error) {
+static void run_segment(Run *run, Segment segment) {
+    Step *step = run->block->steps[segment.first];
+    meet_until(run, moment_of_sizes(step->phase));
+    if (run->failed_tag == STOPPED)
+        return;
+    if (step_is_message(step)) {
+        run_messages(run, segment);
+    } else if (step->kind != STEP_BRANCH) {
+        run_streams(run, segment);
+    } else if (step->tag < run->failed_tag && !run_branch(run, step, run->latest)) {
+        note_failure(run, step->tag);
+        note_interrupt(run);
+    }
+}
+
+static bool reserve_outputs(Plan *plan, Block *block, Error *error) {
     for (int i = 0; i < block->graph->output_count; i++) {
         Storage *output = block->outputs[i];
         if (output->bytes != UNKNOWN_BYTES &&
             !storage_reserve(plan, block, output, output->bytes, error))
             return false;
     }
+    return true;
+}
+
+static bool run_block(Plan *plan, Block *block, bool traced, Error *error) {
     Error latest;
     error_clear(&latest);
-    Run run = {plan, block, traced, NO_FAILURE, error, &latest};
-    for (int i = 0; i < block->segment_count && run.failed_tag != DEVICE_FAILURE; i++) {
-        Step *step = block->steps[block->segments[i].first];
-        if (step->kind != STEP_BRANCH)
-            run_streams(&run, block->segments[i]);
-        else if (step->tag < run.failed_tag && !run_branch(&run, step, &latest))
-            note_failure(&run, step->tag);
-    }
+    Run run = {plan, block, traced, NO_FAILURE, NO_FAILURE, error, &latest};
+    if (!reserve_outputs(plan, block, &latest))
+        note_failure(&run, STOPPED);
+    for (int i = 0; i < block->segment_count && run.failed_tag != STOPPED; i++)
+        run_segment(&run, block->segments[i]);
+    conclude_with_ranks(&run);
     return run.failed_tag == NO_FAILURE;
 }
 
-static bool reserve_arenas(Plan *plan, Error *error) {
+/* ---- Plans ---- */
+
+/* Sets `*somewhere` to an address on this rank. */
+static bool reserve_arenas(Plan *plan, char **somewhere, Error *error) {
     Executor *executor = plan->executor;
-    for (int device = 0; device < executor->device_count; device++) {
+    for (int device = executor->device_count - 1; device >= 0; device--) {
         Slot *arena = &executor->arenas[device];
+        if (!is_local(plan, device))
+            continue;
         if (!slot_reserve(executor, arena, plan->root.arena_bytes[device], error))
             return false;
-        plan->root.arenas[device] = arena->memory;
+        *somewhere = plan->root.arenas[device] = arena->memory;
     }
     return true;
 }
@@ -215,21 +318,31 @@ static bool take_input_shapes(Plan *plan, const Type *types, Error *error) {
     return true;
 }
 
+static bool take_inputs(Plan *plan, const Type *types, const void *const *inputs, Error *error) {
+    Block *root = &plan->root;
+    char *somewhere = NULL;
+    if ((types && !take_input_shapes(plan, types, error)) ||
+        !reserve_arenas(plan, &somewhere, error))
+        return false;
+    /* An empty input may come without an address, but kernels get one. */
+    for (int i = 0; i < root->graph->input_count; i++) {
+        bool is_empty = type_bytes(types ? &types[i] : &root->graph->inputs[i]->type) == 0;
+        root->inputs[i]->memory = is_empty ? somewhere : (char *)inputs[i];
+    }
+    return true;
+}
+
 bool plan_run(Plan *plan, const Type *types, const void *const *inputs, Tensor *outputs,
               Text *trace, Error *error) {
     Block *root = &plan->root;
-    const Graph *graph = root->graph;
-    if ((types && !take_input_shapes(plan, types, error)) || !reserve_arenas(plan, error))
-        return false;
-    /* An empty input may come without an address, but kernels get one. */
-    for (int i = 0; i < graph->input_count; i++) {
-        bool is_empty = type_bytes(types ? &types[i] : &graph->inputs[i]->type) == 0;
-        root->inputs[i]->memory = is_empty ? root->arenas[0] : (char *)inputs[i];
-    }
-
-    bool ok = run_block(plan, root, trace != NULL, error);
-    for (int i = 0; i < graph->output_count; i++) {
-        const Type *type = &graph->outputs[i]->type;
+    if (trace)
+        plan->start = monotonic_time();
+    if (!take_inputs(plan, types, inputs, error))
+        return plan->peers && peers_agree(plan->peers, TOPIC_STEPS, false, error);
+    bool ok =
+        run_block(plan, root, trace != NULL, error) && (!trace || plan_trace(plan, trace, error));
+    for (int i = 0; i < root->graph->output_count; i++) {
+        const Type *type = &root->graph->outputs[i]->type;
         char *memory = root->outputs[i]->memory;
         root->outputs[i]->memory = NULL;
         if (ok)
@@ -237,7 +350,5 @@ bool plan_run(Plan *plan, const Type *types, const void *const *inputs, Tensor *
         else
             buffer_free(memory);
     }
-    if (ok && trace)
-        plan_trace(plan, trace);
     return ok;
 }

@@ -269,6 +269,8 @@ static bool synchronize(Scheduler *scheduler, const Task *task, double start) {
         clock[lane] = scheduler->segment.first;
         scheduler->needed[lane] = 0;
     }
+    if (step_is_message(task->step)) /* it runs beside all the others of its segment */
+        return true;
     const Task *tail = scheduler->tails[lane_of(planner, task->step)];
     if (tail)
         learn_from(scheduler, clock, tail);
@@ -331,7 +333,9 @@ static bool schedule_segment(Scheduler *scheduler, Segment segment) {
         while (oldest->placed)
             oldest++;
         Task *task = heir && heir->unplaced_inputs == 0 ? heir : most_critical(scheduler);
-        if (planner->lanes_per_device == 1 || task - oldest > scheduler->window)
+        /* Messages are matched by their order. */
+        if (planner->lanes_per_device == 1 || task - oldest > scheduler->window ||
+            step_is_message(task->step))
             task = oldest;
         if (!place(scheduler, task) || !place_deliveries(scheduler, task))
             return false;

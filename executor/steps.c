@@ -1,18 +1,9 @@
 /* Turns nodes into steps, and groups the steps into segments.
  *
  * A step goes into the earliest phase that its inputs and its run-time sizes allow. The host learns
- * a size between two phases of steps on streams, and that is also where it runs branches. */
-#include "executor/planner.h"
-
-/* Of one byte that is copied, in flops. */
-enum { COPY_COST_PER_BYTE = 8 };
-
-typedef struct {
-    Planner *planner;
-    Step **makers;       /* by value: the step after which it is complete, or null */
-    bool formulas_stale; /* a leaf was defined since the formulas' phases were worked out */
-    int phase;           /* what the visitors of sizes read or raise */
-} Stepper;
+ * a size between two phases of steps on streams, and that is also where it exchanges messages with
+ * other ranks and runs branches. */
+#include "executor/stepper.h"
 
 /* ---- When sizes are known ---- */
 
@@ -37,7 +28,7 @@ static void raise_phase(void *context, int index) {
     stepper->phase = (int)max_int(stepper->phase, stepper->planner->size_phases[index]);
 }
 
-static int sizes_phase(Stepper *stepper, const Node *node) {
+int sizes_phase(Stepper *stepper, const Node *node) {
     stepper->phase = 0;
     if (stepper->planner->has_sizes[node->id]) {
         update_formulas(stepper);
@@ -56,30 +47,37 @@ static void define_leaf(void *context, int index) {
     if (is_undefined_leaf(stepper->planner, index)) {
         stepper->planner->size_phases[index] = stepper->phase;
         stepper->formulas_stale = true;
+        if (!stepper->planner->block->caller)
+            stepper->planner->plan->size_devices[index] = stepper->device;
     }
 }
 
 static void define_leaves(Stepper *stepper, const Node *node, int phase) {
     stepper->phase = phase;
+    stepper->device = node->device;
     node_visit_sizes(node, define_leaf, stepper);
 }
 
 /* ---- Steps ---- */
 
-static void delay_until(Step *step, int phase) {
-    int earliest = step->kind == STEP_BRANCH ? phase | 1 : phase + (phase & 1);
+void delay_until(Step *step, int phase) {
+    int turn = step->kind == STEP_BRANCH ? PHASE_BRANCHES
+               : step_is_message(step)   ? PHASE_MESSAGES
+                                         : PHASE_STREAMS;
+    int earliest = phase + (turn + PHASE_CYCLE - phase % PHASE_CYCLE) % PHASE_CYCLE;
     step->phase = (int)max_int(step->phase, earliest);
 }
 
-static void follow(Step *step, Step *maker) {
+void follow(Step *step, Step *maker) {
     if (!maker || (step->after_count > 0 && step->after[step->after_count - 1] == maker))
         return;
     step->after[step->after_count++] = maker;
-    delay_until(step, maker->phase);
+    delay_until(step, maker->phase + step_is_message(maker));
 }
 
-/* It has room for `inputs` reads and as many steps to follow, and for `outputs` writes. */
-static Step *add_step(Planner *planner, StepKind kind, const Node *node, int inputs, int outputs) {
+Step *add_step(Stepper *stepper, StepKind kind, const Node *node, int device, int inputs,
+               int outputs) {
+    Planner *planner = stepper->planner;
     Block *block = planner->block;
     Step *step = PLAN_NEW(planner, Step, 1);
     View *views = PLAN_NEW(planner, View, inputs + outputs);
@@ -95,52 +93,39 @@ static Step *add_step(Planner *planner, StepKind kind, const Node *node, int inp
     step->kind = kind;
     step->node = node;
     step->tag = node->id;
-    step->device = device_of(planner, node);
+    step->device = device;
     step->reads = views;
     step->writes = views + inputs;
     step->after = after;
-    return step;
-}
-
-static bool same_place(View a, View b) {
-    return a.storage == b.storage && region_equal(a.region, b.region);
-}
-
-/* A copy to the host runs on the device that has the bytes, so that all devices copy at once. */
-static Step *add_copy(Stepper *stepper, const Node *node, const Value *source, View from, View to) {
-    Planner *planner = stepper->planner;
-    Step *step = add_step(planner, STEP_COPY, node, 1, 1);
-    if (!step)
-        return NULL;
-    if (step->device == HOST)
-        step->device = (int)max_int(device_of(planner, source->node), 0);
-    step->source = source;
-    step->reads[step->read_count++] = from;
-    step->writes[step->write_count++] = to;
-    step->has_sizes = !shape_is_static(&source->type.shape);
-    double bytes = (double)region_bytes(from.region);
-    if (step->has_sizes)
-        bytes = estimated_elements(&source->type.shape) * (double)dtype_size(source->type.dtype);
-    step->cost = COPY_COST_PER_BYTE * bytes;
-    /* The maker of a value with run-time sizes comes after they are known. */
-    follow(step, stepper->makers[source->id]);
+    /* Delivering what earlier pieces have made is never put off. */
+    delay_until(step, node->device == device ? stepper->resumes[device] : 0);
     return step;
 }
 
 /* A step that follows the makers of all the node's inputs, and makes all its outputs. */
 static Step *add_node_step(Stepper *stepper, StepKind kind, const Node *node) {
     Planner *planner = stepper->planner;
-    Step *step = add_step(planner, kind, node, node->input_count, node->output_count + 1);
+    int device = (int)max_int(device_of(planner, node), 0); /* an empty result on the host */
+    Held *inputs = SCRATCH_NEW(planner, Held, node->input_count);
+    if (!inputs)
+        return NULL;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        inputs[i] = held_value(stepper, node->inputs[i]);
+        /* An AllReduce reads the terms of other devices. */
+        if (kind == STEP_LAUNCH && !bring_to_rank(stepper, node, &inputs[i], device))
+            return NULL;
+    }
+    Step *step = add_step(stepper, kind, node, device, node->input_count, node->output_count + 1);
     if (!step)
         return NULL;
-    step->device = (int)max_int(step->device, 0); /* an empty result on the host */
     step->has_sizes = planner->has_sizes[node->id];
     delay_until(step, sizes_phase(stepper, node));
     for (int i = 0; i < node->input_count; i++) {
-        const Value *input = node->inputs[i];
-        follow(step, input ? stepper->makers[input->id] : NULL);
+        follow(step, inputs[i].maker);
         if (kind != STEP_JOIN)
-            step->reads[step->read_count++] = input ? planner->views[input->id] : (View){0};
+            step->reads[step->read_count++] = inputs[i].view;
     }
     for (int i = 0; i < node->output_count; i++) {
         stepper->makers[node->outputs[i].id] = step;
@@ -162,6 +147,8 @@ static bool add_launch(Stepper *stepper, const Node *node) {
     Step *step = add_node_step(stepper, STEP_LAUNCH, node);
     if (!step)
         return false;
+    if (!is_local(planner->plan, step->device))
+        return true;
     step->cost = node_cost(node);
     step->inputs = PLAN_NEW(planner, const void *, node->input_count);
     step->outputs = PLAN_NEW(planner, void *, node->output_count);
@@ -175,92 +162,6 @@ static bool add_launch(Stepper *stepper, const Node *node) {
     return bytes == 0 || add_workspace(planner, step, bytes);
 }
 
-/* Sets `*maker` to the step after which the bytes are at `to`. */
-static bool move(Stepper *stepper, const Node *node, const Value *source, View from, View to,
-                 Step **maker) {
-    if (same_place(from, to)) {
-        *maker = stepper->makers[source->id];
-        return true;
-    }
-    *maker = add_copy(stepper, node, source, from, to);
-    return *maker != NULL;
-}
-
-/* Where a shard with run-time sizes lies is not known yet, only that it overlaps no other. So each
- * stands for an equal share of the result. */
-static Step *add_shard_copy(Stepper *stepper, const Node *node, int part) {
-    const View *views = stepper->planner->views;
-    const Value *source = node->inputs[part];
-    View to = views[node->outputs[0].id];
-    size_t bytes = region_bytes(to.region), share = bytes / (size_t)node->input_count;
-    size_t first = share * (size_t)part;
-    size_t count = part + 1 < node->input_count ? share : bytes - first;
-    Step *step = add_copy(stepper, node, source, views[source->id],
-                          view_cut(to, (Cut){1, bytes, first, count}));
-    if (!step)
-        return NULL;
-    step->has_sizes = step->copies_shard = true;
-    step->part = part;
-    step->whole_offset = to.region.offset;
-    delay_until(step, sizes_phase(stepper, node));
-    return step;
-}
-
-static bool add_extract(Stepper *stepper, const Node *node) {
-    const View *views = stepper->planner->views;
-    const Value *whole = node->inputs[0], *part = &node->outputs[0];
-    if (stepper->planner->has_sizes[node->id]) {
-        stepper->makers[part->id] = add_shard_copy(stepper, node, 0);
-        return stepper->makers[part->id] != NULL;
-    }
-    return move(stepper, node, whole, view_cut(views[whole->id], extract_cut(node)),
-                views[part->id], &stepper->makers[part->id]);
-}
-
-static bool copy_shards(Stepper *stepper, const Node *node, Step **makers) {
-    for (int i = 0; i < node->input_count; i++) {
-        makers[i] = add_shard_copy(stepper, node, i);
-        if (!makers[i])
-            return false;
-    }
-    return true;
-}
-
-static bool move_parts(Stepper *stepper, const Node *node, Step **makers) {
-    const View *views = stepper->planner->views;
-    View result = views[node->outputs[0].id];
-    Cut cut = assemble_start(node);
-    for (int i = 0; i < node->input_count; i++) {
-        const Value *part = node->inputs[i];
-        cut = assemble_next(cut, part);
-        if (cut.count > 0 &&
-            !move(stepper, node, part, views[part->id], view_cut(result, cut), &makers[i]))
-            return false;
-    }
-    return true;
-}
-
-static bool add_assemble(Stepper *stepper, const Node *node) {
-    Planner *planner = stepper->planner;
-    const Value *whole = &node->outputs[0];
-    View result = planner->views[whole->id];
-    if (node->input_count == 1)
-        return move(stepper, node, node->inputs[0], planner->views[node->inputs[0]->id], result,
-                    &stepper->makers[whole->id]);
-
-    Step **makers = SCRATCH_NEW(planner, Step *, node->input_count);
-    if (!makers ||
-        !(planner->has_sizes[node->id] ? copy_shards : move_parts)(stepper, node, makers))
-        return false;
-    if (device_of(planner, node) == HOST)
-        return true;
-    Step *join = add_step(planner, STEP_JOIN, node, node->input_count, 0);
-    for (int i = 0; join && i < node->input_count; i++)
-        follow(join, makers[i]);
-    stepper->makers[whole->id] = join;
-    return join != NULL;
-}
-
 /* Copies the node's first input, one element, to where the host can read it. */
 static Step *add_readback(Stepper *stepper, const Node *node) {
     Planner *planner = stepper->planner;
@@ -270,7 +171,7 @@ static Step *add_readback(Stepper *stepper, const Node *node) {
     if (!cell.storage || !memory)
         return NULL;
     cell.storage->memory = (char *)memory;
-    return add_copy(stepper, node, source, planner->views[source->id], cell);
+    return add_copy(stepper, node, held_value(stepper, source), cell, device_of(planner, node));
 }
 
 static bool add_read_size(Stepper *stepper, const Node *node) {
@@ -303,14 +204,14 @@ static bool add_branch(Stepper *stepper, const Node *node) {
     delay_until(step, readback->phase);
 
     size_t bytes = 0;
-    for (int which = 0; which < 2; which++) {
+    for (int which = 0; which < 2 && is_local(planner->plan, step->device); which++) {
         if (!plan_branch(planner, step, which))
             return false;
         const Block *branch = step->branches[which];
         if (!branch->failure && branch->arena_bytes[step->device] > bytes)
             bytes = branch->arena_bytes[step->device];
     }
-    define_leaves(stepper, node, step->phase);
+    define_leaves(stepper, node, step->phase + 1);
     return add_workspace(planner, step, bytes);
 }
 
@@ -352,11 +253,11 @@ static bool add_results(Stepper *stepper) {
     update_formulas(stepper);
     for (int i = 0; block->caller && i < planner->graph->output_count; i++) {
         const Value *result = planner->graph->outputs[i];
-        View from = planner->views[result->id];
+        Held from = held_value(stepper, result);
         View to = {block->outputs[i], region_dense(0, block->outputs[i]->bytes)};
-        if (to.storage->bytes == 0 || same_place(from, to))
+        if (to.storage->bytes == 0 || view_equal(from.view, to))
             continue;
-        Step *step = add_copy(stepper, block->caller->node, result, from, to);
+        Step *step = add_copy(stepper, block->caller->node, from, to, block->caller->device);
         if (!step)
             return false;
         step->tag = planner->graph->node_count;
@@ -417,5 +318,6 @@ bool make_steps(Planner *planner) {
     for (int n = 0; n < planner->graph->node_count; n++)
         if (!add_node(&stepper, planner->graph->nodes[n]))
             return false;
-    return add_results(&stepper) && sort_by_phase(planner) && make_segments(planner);
+    return add_results(&stepper) && divide_among_ranks(planner) && sort_by_phase(planner) &&
+           make_segments(planner);
 }

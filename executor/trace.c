@@ -89,11 +89,14 @@ static double real_flops(const Tracer *tracer, const Step *step) {
 /* Where the step's device makes no output of the node, it is the shape of what the device sends. */
 static Shape real_shape(const Tracer *tracer, const Step *step) {
     const Node *node = step->node;
-    bool sends = node->device == HOST || node->op == OP_READ_SIZE || node->op == OP_IF;
-    return with_real_shape(tracer, sends ? step->source : &node->outputs[0]).type.shape;
+    bool sends = node->device != step->device || node->op == OP_READ_SIZE || node->op == OP_IF;
+    return with_real_shape(tracer, sends && step->source ? step->source : &node->outputs[0])
+        .type.shape;
 }
 
 static void write_event(Tracer *tracer, const Step *step) {
+    static const char *const actions[] = {
+        [STEP_COPY] = "copy", [STEP_SEND] = "send", [STEP_RECEIVE] = "receive"};
     Text *text = tracer->text;
     const Node *node = step->node;
     bool is_move = op_descriptor(node->op)->flags & OP_IS_MOVE || node->op == OP_ROUTE;
@@ -116,15 +119,33 @@ static void write_event(Tracer *tracer, const Step *step) {
         text_quote(text, origins.nodes[i]->op_type);
     }
     text_append(text, "], \"kernel\": ");
-    text_quote(text, step->kind == STEP_LAUNCH ? step->kernel->name : "copy");
+    text_quote(text, step->kind == STEP_LAUNCH ? step->kernel->name : actions[step->kind]);
     text_format(text, ", \"flops\": %.0f}}", real_flops(tracer, step));
 }
 
-void plan_trace(const Plan *plan, Text *text) {
+/* The ranks' clocks differ, but all began the run as they left the same meeting. */
+static bool write_events_of_ranks(const Plan *plan, Text *text, Error *error) {
+    Text own = {0};
+    visit_actions(&(Tracer){plan, &own, plan->start}, &plan->root, write_event);
+    const Statement *all = peers_meet(plan->peers, TOPIC_STEPS, !own.failed || FAIL_MEMORY(error),
+                                      (Statement){own.data, own.length}, error);
+    text_release(&own);
+    for (int rank = 0; all && rank < plan_rank_count(plan); rank++)
+        text_append(text, all[rank].data);
+    return all != NULL;
+}
+
+bool plan_trace(const Plan *plan, Text *text, Error *error) {
     Tracer tracer = {plan, text, INT64_MAX};
-    visit_actions(&tracer, &plan->root, find_start);
     text_append(text, "{\"traceEvents\": [");
     write_tracks(&tracer);
-    visit_actions(&tracer, &plan->root, write_event);
+    if (!plan->peers) {
+        visit_actions(&tracer, &plan->root, find_start);
+        visit_actions(&tracer, &plan->root, write_event);
+    } else if (!write_events_of_ranks(plan, text, error)) {
+        text_release(text);
+        return false;
+    }
     text_append(text, "\n]}\n");
+    return true;
 }

@@ -265,7 +265,7 @@ static bool offer_places(Viewer *viewer) {
             offer_concat_parts(viewer, node);
         } else if (node->op == OP_DEVICE_TRANSFER && device_of(planner, node) == HOST) {
             int device = node->inputs[0]->node->device;
-            if (reaches_host(planner, device))
+            if (reaches_host(planner, device) && !planner->plan->peers)
                 offer(viewer, node->inputs[0], planner->views[node->outputs[0].id], device);
         }
     }

@@ -76,6 +76,18 @@ void files_close(ModelFiles *files) {
     free(files);
 }
 
+void files_visit(const ModelFiles *files, void (*visit)(void *context, Bytes bytes),
+                 void *context) {
+    enum { WINDOW_BYTES = 4 << 20 };
+    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
+        for (size_t done = 0; done < mapping->size; done += WINDOW_BYTES) {
+            uint8_t *window = (uint8_t *)mapping->address + done;
+            size_t size = (size_t)min_int((int64_t)(mapping->size - done), WINDOW_BYTES);
+            visit(context, (Bytes){window, size});
+            madvise(window, size, MADV_DONTNEED);
+        }
+}
+
 void files_drop_pages(const ModelFiles *files) {
     for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
         madvise(mapping->address, mapping->size, MADV_DONTNEED);

@@ -26,6 +26,9 @@ void files_close(ModelFiles *files);
 /* The whole file at a location relative to the model's folder, which it may not leave. */
 bool files_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error);
 
+/* Shows `visit` all the bytes of all the files, a little at a time, and keeps none in memory. */
+void files_visit(const ModelFiles *files, void (*visit)(void *context, Bytes bytes), void *context);
+
 /* Gives back the pages that have been read. They are read again on demand. */
 void files_drop_pages(const ModelFiles *files);
 

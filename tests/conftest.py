@@ -6,6 +6,7 @@ Wherever a helper takes a model, it may be a path or an onnx.ModelProto.
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -31,9 +32,23 @@ def pytest_sessionstart():
         raise pytest.UsageError(f"{WEFT} does not exist: build it, or set WEFT to the command")
 
 
-def weft(*arguments, status=0, **options):
+def mpirun(ranks):
+    """The words that start a program on so many ranks, which talk through shared memory alone."""
+    if not (shutil.which("mpirun") and WEFT.with_name("weft_mpirun.so").is_file()):
+        pytest.skip("this needs Open MPI's mpirun, and a weft that was built with MPI")
+    if b"__tsan_init" in WEFT.read_bytes():
+        pytest.skip("TSan cannot see into Open MPI; the unit test test_ranks covers weft's part")
+    settings = {"plm": "isolated", "pml": "ob1", "btl": "self,vader", "oob_tcp_if_include": "lo"}
+    # Open MPI leaks, so leaks are left to the unit test too.
+    sanitizer = f"ASAN_OPTIONS={os.environ['ASAN_OPTIONS']}:detect_leaks=0"
+    words = ["env", sanitizer, "mpirun", "--allow-run-as-root", "--oversubscribe"]
+    words += [word for key, value in settings.items() for word in ("--mca", key, value)]
+    return [*words, "-n", str(ranks)]
+
+
+def weft(*arguments, status=0, ranks=None, **options):
     """Runs the command and checks its exit status. `options` go to subprocess.run."""
-    command = [str(part) for part in (WEFT, *arguments)]
+    command = [str(part) for part in (*(mpirun(ranks) if ranks else ()), WEFT, *arguments)]
     defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     done = subprocess.run(command, timeout=HANG_SECONDS, **defaults | options)
     assert done.returncode == status, f"{' '.join(command)}\n{done.stderr}"
@@ -78,13 +93,14 @@ class Run:
         return [args for args in details if op is None or op in args["ops"]]
 
 
-def run_model(model, inputs, devices="cpu", *options):
+def run_model(model, inputs, devices="cpu", *options, ranks=None):
     """Runs the model with --verify on a dict of arrays. `options` are further arguments."""
     with tempfile.TemporaryDirectory() as folder:
         given, written, trace = (Path(folder, name) for name in ("in.npz", "out.npz", "trace.json"))
         np.savez(given, **inputs)
         files = "-i", given, "-o", written, "--trace", trace
-        weft("run", model_file(model, folder), *files, "--devices", devices, "--verify", *options)
+        settings = "--devices", devices, "--verify", *options
+        weft("run", model_file(model, folder), *files, *settings, ranks=ranks)
         return Run(load_arrays(written), json.loads(trace.read_text())["traceEvents"])
 
 

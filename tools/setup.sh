@@ -7,7 +7,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 # What building the library and the command takes.
 # shellcheck disable=SC2034 # read by the scripts that source this one
 build_packages=(gcc libc6-dev make cmake pkg-config python3-pip protobuf-c-compiler
-    libprotobuf-c-dev libzip-dev libpng-dev libjpeg-dev libjansson-dev)
+    libprotobuf-c-dev libzip-dev libpng-dev libjpeg-dev libjansson-dev libopenmpi-dev openmpi-bin)
 
 say() {
     printf '== %s\n' "$*" >&2
@@ -28,6 +28,8 @@ is_present() {
     protobuf-c-compiler) command -v protoc-c ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libjansson-dev) pkg-config --exists jansson ;;
+    libopenmpi-dev) command -v mpicc ;;
+    openmpi-bin) command -v mpirun ;;
     lib*-dev) pkg-config --exists "${1%-dev}" ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1

@@ -5,6 +5,7 @@
 #include "tools/weft/job.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/ranks.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -82,7 +83,13 @@ static bool time_runs(Job *job, int64_t exactly, size_t least, double duration_m
                       Timings *timings) {
     size_t count = exactly < 0 ? least : (size_t)exactly;
     double end = exactly < 0 ? now_ms() + duration_ms : 0;
-    for (timings->count = 0; timings->count < count || now_ms() < end; timings->count++) {
+    for (timings->count = 0;; timings->count++) {
+        bool goes_on = timings->count < count || now_ms() < end;
+        /* The ranks' clocks differ, but they must all stop after the same run. */
+        if (exactly < 0 && !ranks_follow_first(&goes_on))
+            return false;
+        if (!goes_on)
+            return true;
         if (timings->count == timings->capacity) {
             timings->capacity = 2 * timings->capacity + 1;
             timings->ms = reallocate(timings->ms, timings->capacity, sizeof *timings->ms);
@@ -90,7 +97,6 @@ static bool time_runs(Job *job, int64_t exactly, size_t least, double duration_m
         if (!time_run(job, &timings->ms[timings->count]))
             return false;
     }
-    return true;
 }
 
 static int compare_times(const void *left, const void *right) {

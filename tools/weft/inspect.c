@@ -4,6 +4,7 @@
 #include "tools/weft/job.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -78,8 +79,8 @@ static weft_status compile(const Job *job, const char *stage, char **graph) {
     if (status == WEFT_OK)
         status = weft_options_set(options, "after", stage);
     if (status == WEFT_OK)
-        status = weft_session_inspect(job->session, job->inputs.items, job->inputs.count, options,
-                                      graph);
+        status = ranks_together(weft_session_inspect(job->session, job->inputs.items,
+                                                     job->inputs.count, options, graph));
     weft_options_free(options);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/ranks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,14 +36,16 @@ weft_status job_create_session(Job *job, const Arguments *arguments) {
     if (status == WEFT_OK && option_given(arguments, OPTION_TRACE))
         status = weft_options_set(options, "trace", "1");
     if (status == WEFT_OK)
-        status = weft_session_create(job->model, options, &job->session);
+        status = ranks_together(
+            weft_session_create_on_ranks(job->model, ranks_communicator(), options, &job->session));
     weft_options_free(options);
     return status;
 }
 
 bool job_run(Job *job) {
-    return succeeded(weft_session_run(job->session, job->inputs.items, job->inputs.count,
-                                      job->outputs.items, job->outputs.count, NULL));
+    return succeeded(
+        ranks_together(weft_session_run(job->session, job->inputs.items, job->inputs.count,
+                                        job->outputs.items, job->outputs.count, NULL)));
 }
 
 bool job_print_notes(const Job *job) {

@@ -2,6 +2,7 @@
 #include "tools/weft/commands.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/ranks.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -97,7 +98,8 @@ static void dispatch(const Arguments *arguments) {
         print_overview(stderr, COMMANDS, COUNT_OF(COMMANDS));
     } else {
         const Command *command = find_command(name);
-        if (command && check_usage(command, arguments))
+        if (command && check_usage(command, arguments) &&
+            (!(command->bit & FOR_MODELS) || ranks_start(arguments)))
             command->perform(arguments);
     }
 }
@@ -113,5 +115,6 @@ int main(int argc, char **argv) {
         report(STATUS_FAILED, "cannot write standard output: %s", strerror(errno));
     else if (ferror(stdout))
         report(STATUS_FAILED, "cannot write standard output");
+    ranks_finish();
     return (int)exit_status();
 }

@@ -7,6 +7,7 @@
 
 void out_of_memory(void) {
     report(STATUS_FAILED, "out of memory");
+    release_failure(true);
     exit(STATUS_FAILED);
 }
 

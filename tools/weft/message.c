@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 static ExitStatus first_failure = STATUS_DONE;
+static bool holds_failure, drops_notes;
+static char *held;
 
 /* The length of the printable UTF-8 character at `text`, or 0. */
 static size_t printable_length(const unsigned char *text) {
@@ -36,6 +38,36 @@ void write_escaped(FILE *stream, const char *text) {
     }
 }
 
+static void print_line(const char *text) {
+    fflush(stdout); /* keeps the order where both streams go to one place */
+    char *line = NULL;
+    size_t length = 0;
+    /* One write keeps the lines of several ranks apart. */
+    FILE *buffer = open_memstream(&line, &length), *stream = buffer ? buffer : stderr;
+    fputs("weft: ", stream);
+    write_escaped(stream, text);
+    fputc('\n', stream);
+    if (buffer && fclose(buffer) == 0 && line)
+        fputs(line, stderr);
+    free(line);
+}
+
+void hold_messages(bool prints_notes) {
+    holds_failure = true;
+    drops_notes = !prints_notes;
+}
+
+const char *held_failure(void) {
+    return held;
+}
+
+void release_failure(bool prints) {
+    if (held && prints)
+        print_line(held);
+    free(held);
+    held = NULL;
+}
+
 void report(ExitStatus status, const char *format, ...) {
     if (first_failure == STATUS_DONE)
         first_failure = status;
@@ -45,10 +77,12 @@ void report(ExitStatus status, const char *format, ...) {
     if (vasprintf(&text, format, values) < 0)
         text = NULL;
     va_end(values);
-    fflush(stdout); /* keeps the order where both streams go to one place */
-    fputs("weft: ", stderr);
-    write_escaped(stderr, text ? text : "out of memory");
-    fputc('\n', stderr);
+    if (text && status != STATUS_DONE && holds_failure && !held) {
+        held = text;
+        return;
+    }
+    if (status != STATUS_DONE || !drops_notes)
+        print_line(text ? text : "out of memory");
     free(text);
 }
 

@@ -15,6 +15,16 @@ typedef enum { STATUS_DONE = 0, STATUS_FAILED = 1, STATUS_BAD_USAGE = 2 } ExitSt
 void report(ExitStatus status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 ExitStatus exit_status(void);
 
+/* From now on the first failure is held back instead of printed, and so are notes unless
+ * `prints_notes`. That lets several ranks speak with one voice. */
+void hold_messages(bool prints_notes);
+
+/* The text of the failure that is held, or null. */
+const char *held_failure(void);
+
+/* Forgets it, after printing it if `prints`. */
+void release_failure(bool prints);
+
 #define note(...) report(STATUS_DONE, __VA_ARGS__)
 #define fail(...) (report(STATUS_FAILED, __VA_ARGS__), false)
 #define fail_usage(...) (report(STATUS_BAD_USAGE, __VA_ARGS__), false)

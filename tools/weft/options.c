@@ -3,6 +3,7 @@
 #include "tools/weft/picture.h"
 #include "tools/weft/values.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_REPETITIONS = 100000000 };
@@ -44,6 +45,13 @@ static bool is_channel_divisors(const char *text) {
     return true;
 }
 
+static bool is_seconds(const char *text) {
+    char *end;
+    double seconds = strtod(text, &end);
+    return !*end && seconds > 0 && seconds <= MOST_REPETITIONS;
+}
+
+static const Syntax SECONDS = {is_seconds, "seconds above 0, such as 30 or 2.5"};
 static const Syntax COUNT = {is_count, "a whole number from 0 to 100000000"};
 static const Syntax POSITIVE = {is_positive_count, "a whole number from 1 to 100000000"};
 static const Syntax NAMED_SHAPE = {is_named_shape, "NAME=SHAPE, such as images=1x3x224x224"};
@@ -113,6 +121,10 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
                     "The CPU kernels' instruction set: avx512, avx2 or generic. Default: the best "
                     "that the processor has."},
+    [OPTION_TIMEOUT] = {"timeout", "SECONDS", GROUP_SESSION, FOR_MODELS,
+                        "End a run that takes longer, such as one that waits for a stuck rank. "
+                        "Default: no limit, but 300 for each wait for another rank under mpirun.",
+                        &SECONDS},
     [OPTION_VERIFY] = {"verify", NULL, GROUP_SESSION, FOR_MODELS,
                        "Check the graph after every pass, and prove the plan free of races."},
 

@@ -5,6 +5,7 @@
 #include "tools/weft/job.h"
 #include "tools/weft/message.h"
 #include "tools/weft/npy.h"
+#include "tools/weft/ranks.h"
 
 #include <string.h>
 
@@ -71,11 +72,12 @@ static void display_outputs(const Arguments *arguments, const Job *job, const De
 bool run_command(const Arguments *arguments) {
     Job job = {0};
     Destinations files = {0};
-    bool ok = job_load(&job, arguments) && prepare_files(arguments, &job, &files) &&
+    bool ok = job_load(&job, arguments) &&
+              (!is_first_rank() || prepare_files(arguments, &job, &files)) &&
               succeeded(job_create_session(&job, arguments)) &&
               read_inputs(arguments, job.model, &job.inputs) && job_run(&job) &&
               job_print_notes(&job) && write_files(&job, &files);
-    if (ok)
+    if (ok && is_first_rank())
         display_outputs(arguments, &job, &files);
     output_free(&files.outputs);
     output_free(&files.trace);

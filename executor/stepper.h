@@ -1,0 +1,47 @@
+/* What steps.c and moves.c share while they turn nodes into steps. */
+#ifndef WEFT_EXECUTOR_STEPPER_H
+#define WEFT_EXECUTOR_STEPPER_H
+
+#include "executor/planner.h"
+
+typedef struct {
+    Planner *planner;
+    Step **makers;       /* by value: the step after which it is complete, or null */
+    bool formulas_stale; /* a leaf was defined since the formulas' phases were worked out */
+    int phase;           /* what the visitors of sizes read or raise */
+    int device;          /* on which they define leaves */
+    /* By device: the phase after it last handed a piece to another rank. */
+    int resumes[MAX_DEVICES];
+} Stepper;
+
+/* A value's bytes in one place. What is on the HOST, every rank has. */
+typedef struct {
+    const Value *value;
+    View view;
+    int device;
+    Step *maker; /* may be null */
+} Held;
+
+/* ---- steps.c ---- */
+
+/* It has room for `inputs` reads and as many steps to follow, and for `outputs` writes. */
+Step *add_step(Stepper *stepper, StepKind kind, const Node *node, int device, int inputs,
+               int outputs);
+void follow(Step *step, Step *maker);
+void delay_until(Step *step, int phase);
+
+/* The first phase in which the host knows all of the node's sizes. */
+int sizes_phase(Stepper *stepper, const Node *node);
+
+/* ---- moves.c ---- */
+
+Held held_value(const Stepper *stepper, const Value *value);
+Step *add_copy(Stepper *stepper, const Node *node, Held from, View to, int device);
+
+/* If the bytes are on another rank than the device, sends them there and updates `held`. */
+bool bring_to_rank(Stepper *stepper, const Node *node, Held *held, int device);
+
+bool add_extract(Stepper *stepper, const Node *node);
+bool add_assemble(Stepper *stepper, const Node *node);
+
+#endif

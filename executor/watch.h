@@ -1,0 +1,44 @@
+/* What stops a run early: a cancellation, its deadline, or word that another rank has failed. */
+#ifndef WEFT_EXECUTOR_WATCH_H
+#define WEFT_EXECUTOR_WATCH_H
+
+#include "kernels/backend.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef enum { STOP_NONE, STOP_CANCELLED, STOP_LATE, STOP_ELSEWHERE } StopCause;
+
+/* A zeroed Watch has no time limit, and is ready for watch_start. */
+typedef struct Watch {
+    int64_t timeout;     /* in nanoseconds; 0 for none */
+    struct Peers *peers; /* may be null */
+
+    /* Of the call in progress. */
+    Interrupt interrupt;
+    atomic_int cause;
+    int64_t deadline; /* of CLOCK_MONOTONIC; 0 for none */
+    pthread_t caller; /* the only thread that may touch the peers */
+    int64_t next_poll;
+} Watch;
+
+/* Begins a call on this thread, and forgets an earlier cancellation. */
+void watch_start(Watch *watch);
+
+/* Safe in any thread and in a signal handler. */
+void watch_cancel(Watch *watch);
+
+/* Once there is a cause, it stays for the rest of the call. Any thread may ask. */
+StopCause watch_cause(Watch *watch);
+
+/* Fails if there is a cause. */
+bool watch_check(Watch *watch, Error *error);
+
+/* A duration for people, such as "2.5 s". */
+typedef struct {
+    char text[32];
+} SecondsText;
+
+SecondsText seconds_text(int64_t nanoseconds);
+
+#endif
