@@ -13,6 +13,10 @@ enum { GATHER_COST = 8 };
 
 /* It decides where a fixed axis, such as the 5 columns of proposals, is as long as the batch. */
 static const double open_axis_bonus = 1.02;
+static const double feature_axis_penalty = 0.01;
+
+/* A second batch is dealt out only if so much more work is then divided. */
+static const double second_batch_gain = 1.05;
 
 /* Which other inputs are split along with the one that is tried. */
 typedef enum { WITH_SAME_NAME, WITH_SAME_AXIS, ALONE, WITH_SAME_LENGTH, COMPANY_END } Company;
@@ -124,6 +128,18 @@ static double divided_work(const Sharding *sharding) {
     return work > 0 ? work * work / (work + GATHER_COST * gathered) : 0;
 }
 
+/* An axis that is summed against a weight holds features. Cutting it changes each sample's bits, so
+ * it is the last resort. */
+static bool cuts_features(const Sharding *sharding) {
+    for (int i = 0; i < sharding->graph->node_count; i++) {
+        const Node *node = sharding->graph->nodes[i];
+        if (node->op == OP_MATMUL && state_of(sharding, node->outputs).kind == STATE_PARTIAL &&
+            (node->inputs[INPUT_DATA]->frozen || node->inputs[INPUT_WEIGHT]->frozen))
+            return true;
+    }
+    return false;
+}
+
 typedef struct {
     Candidate candidate;
     int64_t samples;
@@ -137,6 +153,8 @@ static void try_candidate(Sharding *sharding, const int *axes, Choice tried, Cho
     bool is_open =
         inputs && candidate.axis != NO_AXIS && inputs[candidate.input].open[candidate.axis];
     tried.work = divided_work(sharding) * (is_open ? open_axis_bonus : 1);
+    if (cuts_features(sharding))
+        tried.work *= feature_axis_penalty;
     if (tried.work > best->work ||
         (tried.work == best->work && best->samples == 1 && tried.samples > 1))
         *best = tried;
@@ -175,6 +193,40 @@ static int64_t search(Sharding *sharding, const InputAxes *inputs, int *axes) {
         try_candidate(sharding, axes, (Choice){no_input, stacked_samples(graph)}, &best);
     take_candidate(graph, inputs, best.candidate, axes);
     return best.samples;
+}
+
+static int count_partial_sums(const Sharding *sharding) {
+    int count = 0;
+    for (int i = 0; i < sharding->graph->value_count; i++)
+        count += sharding->states[i].kind == STATE_PARTIAL;
+    return count;
+}
+
+/* Such as the texts that a batch of pictures is compared with. An axis that would make new partial
+ * sums is left alone: it may be one that each sample's result is summed along. */
+static void choose_second_batch(Sharding *sharding, const int *axes) {
+    const Graph *graph = sharding->graph;
+    int64_t samples = sharding->samples.total;
+    int partial_sums = count_partial_sums(sharding);
+    double most = second_batch_gain * divided_work(sharding);
+    Dim best = 0;
+    for (int input = 0, tried = 0; input < graph->input_count; input++) {
+        Dim length = dim_of(graph->inputs[input], 0);
+        if (axes[input] != NO_AXIS || length == 0 || length == 1 ||
+            length == sharding->second_length || tried++ >= INPUTS_TRIED_ALONE)
+            continue;
+        sharding->second_length = length;
+        sharding_propagate(sharding, axes, samples);
+        double work = divided_work(sharding);
+        if (work > most && count_partial_sums(sharding) <= partial_sums) {
+            most = work;
+            best = length;
+        }
+    }
+    if (sharding->second_length != best) {
+        sharding->second_length = best;
+        sharding_propagate(sharding, axes, samples);
+    }
 }
 
 static const char *input_name(const Graph *graph, int input) {
@@ -219,5 +271,7 @@ bool choose_batch_axes(Sharding *sharding, int *axes, int64_t *samples, Error *e
     if (!splits)
         take_candidate(graph, NULL, (Candidate){.axis = NO_AXIS}, axes);
     sharding_propagate(sharding, axes, splits ? *samples : 0);
+    if (sharding->busy_count > 1)
+        choose_second_batch(sharding, axes);
     return true;
 }

@@ -154,6 +154,18 @@ static void note_batch_axes(Graph *graph, const int *axes, int64_t samples) {
                 &graph->unit->arena, "%" PRId64 " samples on axis %d", samples, axes[i]);
 }
 
+static void share_second_batch(Placer *p) {
+    const Partition *second = &p->sharding.second;
+    Sizes *sizes = p->rw.b.sizes;
+    int count = p->sharding.busy_count;
+    Dim first = 0;
+    for (int device = 0; device < count && second->origin; device++) {
+        Dim end = dim_divide(sizes, dim_multiply(sizes, second->total, device + 1), count);
+        *share_of(p, second, device) = (Share){first, dim_subtract(sizes, end, first)};
+        first = end;
+    }
+}
+
 static void build(Placer *p, const int *axes, int64_t samples) {
     Rewriter *rw = &p->rw;
     const Sharding *sharding = &p->sharding;
@@ -167,6 +179,7 @@ static void build(Placer *p, const int *axes, int64_t samples) {
         const int64_t *first = &sharding->first_sample[device];
         *share_of(p, &sharding->samples, device) = (Share){first[0], first[1] - first[0]};
     }
+    share_second_batch(p);
     find_needs(p);
     for (int i = 0; i < rw->old->node_count && !rw->b.failed; i++)
         place_in_turn(p, rw->old->nodes[i]);

@@ -174,6 +174,33 @@ static bool split_anew(Sharding *sharding, const Node *node) {
                            sharded(&sharding->samples, 0, 1, length / samples));
 }
 
+/* An `if` runs on one device. A result that has the shape of a tensor that was gathered for it
+ * is likely to have its samples too. */
+static State state_before_branch(const Sharding *sharding, const Value *result) {
+    const Node *branch = result ? result->node : NULL;
+    for (int i = 1; branch && branch->op == OP_IF && i < branch->input_count; i++)
+        if (is_sharded(state_of(sharding, branch->inputs[i])) &&
+            shape_equal(&branch->inputs[i]->type.shape, &result->type.shape))
+            return state_of(sharding, branch->inputs[i]);
+    return replicated;
+}
+
+static bool split_after_branch(Sharding *sharding, const Node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        State state = state_before_branch(sharding, node->inputs[i]);
+        if (!is_sharded(state))
+            continue;
+        const Shape *from = &node->inputs[i]->type.shape;
+        if (node->op == OP_RESHAPE)
+            return divide_reshape(sharding, node, state,
+                                  reshaped(sharding, state, from, &node->attrs.shape));
+        AxisRule rule;
+        node_axis_rule(node, &rule);
+        return divide_by_label(sharding, node, &rule, rule_input(&rule, i)[state.axis], state);
+    }
+    return false;
+}
+
 /* What is computed from a local value stays with it. */
 static bool stay_local(Sharding *sharding, const Node *node) {
     const Value *largest = NULL;
@@ -208,7 +235,8 @@ static bool follow_shards(Sharding *sharding, const Node *node) {
 static void follow_inputs(Sharding *sharding, const Node *node) {
     (void)((has_sharded_input(sharding, node) && follow_shards(sharding, node)) ||
            divide_concat(sharding, node) || divide_fresh_scatter(sharding, node) ||
-           split_anew(sharding, node) || stay_local(sharding, node));
+           split_after_branch(sharding, node) || split_anew(sharding, node) ||
+           stay_local(sharding, node));
 }
 
 static void follow_readers(Sharding *sharding, const Node *node, State state) {
@@ -235,6 +263,22 @@ static void follow_readers(Sharding *sharding, const Node *node, State state) {
 
 /* ---- The sweeps ---- */
 
+static void deal_second_batch(Sharding *sharding, const int *axes) {
+    const Graph *graph = sharding->graph;
+    sharding->second = (Partition){0};
+    for (int i = 0; i < graph->input_count && sharding->second_length != 0; i++) {
+        const Value *input = graph->inputs[i];
+        if (axes[i] != NO_AXIS || dim_of(input, 0) != sharding->second_length)
+            continue;
+        if (!sharding->second.origin) {
+            sharding->second =
+                (Partition){sharding->partition_count, input->node, sharding->second_length, true};
+            sharding->partitions[sharding->partition_count++] = &sharding->second;
+        }
+        sharding->states[input->id] = sharded(&sharding->second, 0, 1, 1);
+    }
+}
+
 static void sweep_forward(Sharding *sharding, const int *axes) {
     const Graph *graph = sharding->graph;
     for (int i = 0; i < graph->value_count; i++) {
@@ -244,6 +288,7 @@ static void sweep_forward(Sharding *sharding, const int *axes) {
     for (int i = 0; i < graph->input_count; i++)
         if (axes[i] != NO_AXIS)
             sharding->states[graph->inputs[i]->id] = sharded(&sharding->samples, axes[i], 1, 1);
+    deal_second_batch(sharding, axes);
     for (int i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         Decision *decision = &sharding->decisions[i];

@@ -70,6 +70,11 @@ typedef struct {
     int devices[MAX_DEVICES];              /* by busy device: its number in the session */
     int64_t first_sample[MAX_DEVICES + 1]; /* by busy device */
 
+    /* The inputs without a batch axis whose first axis has this length are a second batch, and are
+     * dealt out evenly. 0 if there is none. */
+    Dim second_length;
+    Partition second;
+
     State *states;       /* by value */
     Decision *decisions; /* by node */
     const Partition **partitions;

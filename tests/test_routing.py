@@ -179,3 +179,18 @@ def test_recurrent_state_has_its_batch_on_axis_1(op, gates):
     for args in together.nodes(op):
         flops[args["device"]] += args["flops"]
     assert flops["cpu:0"] / flops["cpu:1"] == pytest.approx(3 / 2)
+
+
+def test_work_on_rows_waits_for_their_routing():
+    text = """g (float[N,6] x, int64[K] b, float[K,6] rows) => (z) {
+        y = Tanh(x) updates = MatMul(rows, w) bu = Unsqueeze(b, at1)
+        z = ScatterND(y, bu, updates) }"""
+    inputs = {"x": floats(SAMPLES, 6), "b": integers(4, 0, 2, -4), "rows": floats(4, 6)}
+    check(text, inputs, ["MatMul", "ScatterND"])
+
+
+def test_two_batches_of_different_lengths():
+    text = """g (float[N,40,6] pictures, float[M,30,6] texts) => (p, t) {
+        p = MatMul(pictures, w) t = Tanh(texts) }"""
+    inputs = {"pictures": floats(SAMPLES, 40, 6), "texts": floats(7, 30, 6)}
+    check(text, inputs, ["MatMul", "Tanh"])
