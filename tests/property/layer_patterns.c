@@ -154,6 +154,31 @@ static Item attention(Generator *g, Item x) {
     return along(g, x, mixes ? 0 : 1, mixes ? b_move_axis(b, y, 1, 0) : y);
 }
 
+static Item attention_spelt_out(Generator *g, Item x) {
+    Builder *b = g->b;
+    x = with_rank(g, x, 4);
+    Shape joined = SHAPE(dim_of(x.value, 0), dim_of(x.value, 1), 0);
+    joined.dim[2] = dim_of(x.value, 2) * dim_of(x.value, 3);
+    Value *heads = b_move_axis(b, x.value, 2, 1);
+    Value *keys = b_transpose(b, b_unary(b, FN_TANH, x.value), (int[]){0, 2, 3, 1});
+    Value *scores = b_with(b, FN_DIV, b_matmul(b, heads, keys), (double)dim_of(x.value, 3));
+    if (random_chance(g->random, 50))
+        scores = b_binary(b, FN_ADD, scores, random_weight(g, SHAPE(dim_of(scores, 3)), 2));
+    Value *weights = b_op(b, OP_SOFTMAX, &(Attrs){.axis = 3}, VALUES(scores));
+    return with_value(x, b_reshape(b, b_move_axis(b, b_matmul(b, weights, heads), 1, 2), joined));
+}
+
+static Item normalization_spelt_out(Generator *g, Item x) {
+    Builder *b = g->b;
+    int axis = pick_axis(g, x);
+    if (axis == NO_AXIS)
+        return no_item;
+    Value *centred = b_binary(b, FN_SUB, x.value, b_mean(b, x.value, 1U << axis));
+    Value *variance = b_mean(b, b_binary(b, FN_MUL, centred, centred), 1U << axis);
+    Value *deviation = b_unary(b, FN_SQRT, b_with(b, FN_ADD, variance, 0.25));
+    return along(g, x, axis, b_binary(b, FN_DIV, centred, deviation));
+}
+
 static Item embed(Generator *g, Item x) {
     Dim words = random_between(g->random, 2, 9);
     Value *table = random_weight(g, SHAPE(words, 2), 1);
@@ -197,6 +222,8 @@ const PatternRow layer_patterns[] = {
     {"resize", resize, 2},
     {"grid_sample", grid_sample, 1},
     {"attention", attention, 2},
+    {"attention_spelt_out", attention_spelt_out, 1},
+    {"normalization_spelt_out", normalization_spelt_out, 1},
     {"embed", embed, 1},
     {"gather_within_samples", gather_within_samples, 1},
     {"recur", recur, 1},

@@ -6,14 +6,19 @@
 #include <string.h>
 #include <time.h>
 
-enum { DELAY_PERCENT = 8, LONG_PAUSE = 2 };
+enum { DELAY_PERCENT = 8, LONG_PAUSE = 3, MOST_WAITS = 256 };
 
-static const long pause_nanoseconds[] = {1000, 30 * 1000, 200 * 1000};
+static const long pause_nanoseconds[] = {1000, 30 * 1000, 200 * 1000, 1000 * 1000};
 
 typedef struct {
     CpuKernel kernel;
     struct timespec length;
 } Pause;
+
+typedef struct {
+    const Device *device;
+    int stream;
+} Place;
 
 static struct {
     Backend backend;
@@ -22,6 +27,7 @@ static struct {
     Command pause_commands[COUNT_OF(pause_nanoseconds)];
     Disturbance disturbance;
     int waits;
+    Place waiters[MOST_WAITS]; /* where the first waits stood in the latest run */
 } machine;
 
 static bool run_pause(const CpuKernel *kernel, const Buffers *buffers, Team *team, Error *error) {
@@ -34,15 +40,24 @@ static bool is_work(const Command *command) {
     return command->kind == COMMAND_LAUNCH || command->kind == COMMAND_COPY;
 }
 
+/* Without its wait, a stream overtakes the others. */
+static bool is_held_up(const Device *device, int stream) {
+    int dropped = machine.disturbance.dropped_wait;
+    return machine.waits <= dropped &&
+           (machine.waiters[dropped].device != device || machine.waiters[dropped].stream != stream);
+}
+
 static bool enqueue_disturbed(Device *device, int stream, const Command *command, Error *error) {
     Random *delays = machine.disturbance.delays;
-    if (command->kind == COMMAND_WAIT && machine.waits++ == machine.disturbance.dropped_wait)
-        return true;
+    if (command->kind == COMMAND_WAIT && machine.waits < MOST_WAITS) {
+        machine.waiters[machine.waits] = (Place){device, stream};
+        if (machine.waits++ == machine.disturbance.dropped_wait)
+            return true;
+    }
     int pause = -1;
     if (is_work(command) && delays && random_chance(delays, DELAY_PERCENT))
-        pause = random_between(delays, 0, LONG_PAUSE);
-    /* Without its wait, the stream overtakes those that are held up. */
-    if (is_work(command) && machine.waits <= machine.disturbance.dropped_wait)
+        pause = random_between(delays, 0, LONG_PAUSE - 1);
+    if (is_work(command) && is_held_up(device, stream))
         pause = LONG_PAUSE;
     return (pause < 0 ||
             cpu_backend.enqueue(device, stream, &machine.pause_commands[pause], error)) &&

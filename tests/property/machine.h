@@ -33,15 +33,15 @@ enum { NO_WAIT = -1 };
 
 typedef struct {
     Random *delays; /* if set, it holds up the streams at random */
-    /* The place of an event wait among those of the run. The wait is left out, and what it was to
-     * wait for is held up. */
+    /* The place of an event wait among those of the run before, which had the same plan. The wait
+     * is left out, and the other streams are held up. */
     int dropped_wait;
 } Disturbance;
 
 /* The outputs live as long as the problem's unit. Null on failure. */
 Tensor *trial_run(Trial *trial, Disturbance disturbance, Error *error);
 
-/* The event waits of the latest run. */
+/* The event waits of the latest run, counted up to a limit. */
 int machine_waits(void);
 
 #endif

@@ -73,6 +73,18 @@ static Item rows_by_nonzero(Generator *g, Item x) {
     return rows_of(rows, column(b, places, axis));
 }
 
+/* The mask is x as it stands: its samples or rows may be a factor of any axis. */
+static Item rows_by_any_mask(Generator *g, Item x) {
+    if (!x.has_samples && !x.owners)
+        return no_item;
+    Builder *b = g->b;
+    Value *places = b_nonzero(b, random_mask(g, b_unary(b, FN_SIN, x.value)));
+    Value *things = b_with(b, FN_DIV, column(b, places, x.axis), (double)x.inner);
+    things = b_binary(b, FN_MOD, things, b_sizes(b, &x.count, 1));
+    Value *owners = x.owners ? b_take(b, x.owners, things, 0) : things;
+    return rows_of(gather_at(b, x.value, places), owners);
+}
+
 /* As Compress on a flattened batch. */
 static Item rows_by_flat_mask(Generator *g, Item x) {
     Builder *b = g->b;
@@ -193,6 +205,20 @@ static Item scatter_rows(Generator *g, Item x) {
     return with_value(result, b_op(b, OP_SCATTER, &attrs, VALUES(data, coordinates, updates)));
 }
 
+/* Several places for each row, as of its neighbouring cells. */
+static Item gather_blocks(Generator *g, Item x) {
+    Lookup lookup;
+    if (!start_lookup(g, x, &lookup))
+        return no_item;
+    Builder *b = g->b;
+    Value *first = NULL;
+    Value *data = address(g, &lookup, BY_LINEAR_INDEX, &first);
+    Value *second = b_with(b, FN_MUL, lookup.owners, (double)dim_of(lookup.samples.value, 1));
+    lookup.rows.axis = random_chance(g->random, 50);
+    Value *indices = b_move_axis(b, b_concat(b, VALUES(first, second), 1), 0, lookup.rows.axis);
+    return with_value(lookup.rows, b_take(b, data, indices, 0));
+}
+
 /* Whole samples, from wherever their axis is. */
 static Item take_samples(Generator *g, Item x) {
     Item rows = find_rows(g, x);
@@ -310,10 +336,12 @@ static Item branch_on_batch(Generator *g, Item x) {
 const PatternRow row_patterns[] = {
     {"rows_input", rows_input, 1},
     {"rows_by_nonzero", rows_by_nonzero, 2},
+    {"rows_by_any_mask", rows_by_any_mask, 1},
     {"rows_by_flat_mask", rows_by_flat_mask, 1},
     {"rows_by_nms", rows_by_nms, 1},
     {"filter_rows", filter_rows, 1},
     {"gather_rows", gather_rows, 3},
+    {"gather_blocks", gather_blocks, 1},
     {"scatter_rows", scatter_rows, 3},
     {"take_samples", take_samples, 1},
     {"gather_elements_by_owner", gather_elements_by_owner, 1},
