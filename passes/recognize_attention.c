@@ -69,14 +69,19 @@ static Value *without_broadcast(Value *value) {
     return made_by(value, OP_BROADCAST) ? value->node->inputs[0] : value;
 }
 
-static Value *additive_mask(Rewriter *rw, Mask mask) {
+/* The mask's step on `below`, the masks under it, in place of the scores. A where overwrites those
+ * masks too: added to them, it would change which scores tie in a row that is masked throughout. */
+static Value *apply_mask(Rewriter *rw, Mask mask, Value *below) {
     const Value *step = mask.step->outputs;
-    if (function_of(step) == FN_ADD)
-        return without_broadcast(new_value(rw, argument(step, FN_ADD, 1 - mask.scores_side)));
+    if (function_of(step) == FN_ADD) {
+        Value *addend = new_value(rw, argument(step, FN_ADD, 1 - mask.scores_side));
+        addend = without_broadcast(addend);
+        return below ? b_binary(&rw->b, FN_ADD, below, addend) : addend;
+    }
     Value *arguments[MAX_FN_ARGUMENTS];
     for (int i = 0; i < COUNT_OF(arguments); i++)
         arguments[i] = without_broadcast(new_value(rw, argument(step, FN_WHERE, i)));
-    arguments[mask.scores_side] = b_scalar(&rw->b, dtype_of(step), 0);
+    arguments[mask.scores_side] = below ? below : b_scalar(&rw->b, dtype_of(step), 0);
     return b_ternary(&rw->b, FN_WHERE, arguments[0], arguments[1], arguments[2]);
 }
 
@@ -84,8 +89,7 @@ static Value *total_mask(Rewriter *rw, const Scores *scores) {
     Value *total = NULL;
     for (int i = scores->mask_count - 1; i >= 0; i--) {
         rw->b.origins = scores->masks[i].step->origins;
-        Value *mask = additive_mask(rw, scores->masks[i]);
-        total = total ? b_binary(&rw->b, FN_ADD, total, mask) : mask;
+        total = apply_mask(rw, scores->masks[i], total);
     }
     return total && rank_of(total) == 3 ? b_insert_axis(&rw->b, total, 1) : total;
 }

@@ -319,3 +319,32 @@ def test_long_integer_products_are_exact():
 def test_resize_that_keeps_the_size():
     scales = np.float32([1, 1, 1.1, 1])
     check('y = Resize<mode = "linear">(x, "", s)', {"x": random(1, 2, 4, 5)}, {"s": scales})
+
+
+# ---- Stacked attention masks ----
+
+MASK_STEPS = {
+    "fill": "Where({mask}, lowest, {scores})",
+    "add": "Add({scores}, {mask}_addend)",
+}
+
+
+@pytest.mark.parametrize("second", MASK_STEPS)
+@pytest.mark.parametrize("first", MASK_STEPS)
+def test_causal_and_padding_masks_with_rows_that_see_nothing(first, second):
+    lowest = np.finfo(np.float32).min
+    masks = {
+        "future": np.triu(np.ones((1, 1, 5, 5), bool), 1),
+        "padding": np.arange(5) < ints(2, 5).reshape(2, 1, 1, 1),
+    }
+    inputs = {"q": random(2, 3, 5, 4), "k": random(2, 3, 4, 5), "v": random(2, 3, 5, 6)} | masks
+    inputs |= {f"{name}_addend": mask * lowest for name, mask in masks.items()}
+    nodes = f"""s = MatMul(q, k)
+        t = {MASK_STEPS[first].format(mask="future", scores="s")}
+        u = {MASK_STEPS[second].format(mask="padding", scores="t")}
+        p = Softmax(u)
+        y = MatMul(p, v)"""
+    model = build(nodes, inputs, {"lowest": lowest})
+    run = run_model(model, inputs)
+    assert_close(run.outputs, run_reference(model, inputs))
+    assert any(args["kernel"].startswith("attention") for args in run.nodes("Softmax"))
