@@ -8,7 +8,7 @@ typedef struct {
 /* The first stage lowers the model and the last one plans the result. */
 static const Stage stages[] = {
     {"lower"},
-    {"simplify", {simplify}},
+    {"simplify", {widen_halves, simplify}},
     {"recognize", {recognize_composites}},
     {"layout", {choose_layout, simplify}},
     {"fold", {fold_into_weights}},

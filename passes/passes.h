@@ -28,6 +28,9 @@ typedef struct {
 
 typedef Graph *Pass(const Graph *graph, const PassOptions *options, Error *error);
 
+/* Does the arithmetic of float16 and bfloat16 tensors in float32. */
+Pass widen_halves;
+
 /* Folds small constants, shares common subexpressions and applies identities. */
 Pass simplify;
 

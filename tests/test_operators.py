@@ -348,3 +348,30 @@ def test_causal_and_padding_masks_with_rows_that_see_nothing(first, second):
     run = run_model(model, inputs)
     assert_close(run.outputs, run_reference(model, inputs))
     assert any(args["kernel"].startswith("attention") for args in run.nodes("Softmax"))
+
+
+# ---- Types without fast kernels of their own ----
+
+
+def test_float16_is_computed_by_the_float32_kernels():
+    nodes = """c = Conv<pads = [1, 1, 1, 1]>(x, w, b)
+        r = Relu(c)
+        p = MaxPool<kernel_shape = [2, 2]>(r)
+        m = MatMul(p, n)
+        y = Softmax(m)"""
+    shapes = {"x": (2, 3, 6, 7), "w": (4, 3, 3, 3), "b": (4,), "n": (6, 5)}
+    halves = {name: (random(*shape) / 2).astype(np.float16) for name, shape in shapes.items()}
+    floats = {name: array.astype(np.float32) for name, array in halves.items()}
+    narrow, wide = {"x": halves.pop("x")}, {"x": floats.pop("x")}
+    run = run_model(build(nodes, narrow, halves), narrow, "cpu:0,cpu:1")
+    expected = run_reference(build(nodes, wide, floats), wide)["y"]
+    assert run.outputs["y"].dtype == np.float16
+    np.testing.assert_allclose(run.outputs["y"], expected, rtol=2**-10, atol=2**-24)
+    for op in ("Conv", "MaxPool", "MatMul", "Softmax"):
+        assert {args["kernel"].startswith("portable") for args in run.nodes(op)} == {False}
+
+
+def test_a_cast_to_float16_rounds():
+    inputs = {"x": np.array([2049, 1e5, 1 + 2**-12], np.float32)}
+    model = build("h = Cast<to = 10>(x) n = Neg(h) y = Cast<to = 1>(n)", inputs)
+    assert run_model(model, inputs).outputs["y"].tolist() == [-2048, -np.inf, -1]

@@ -1,0 +1,80 @@
+/* The fast kernels are all for float32, so arithmetic on float16 and bfloat16 is done in float32.
+ * A result is rounded only where the model casts or delivers it. */
+#include "passes/match.h"
+#include "passes/rewrite.h"
+
+static bool is_half(const Value *value) {
+    return value && (dtype_of(value) == DTYPE_F16 || dtype_of(value) == DTYPE_BF16);
+}
+
+/* The float32 result that stands for an old half before its rounding, or null. */
+static Value *unrounded(const Rewriter *rw, const Value *old) {
+    bool is_ours = is_half(old) && function_of(old) != FN_CAST;
+    return is_ours ? argument(new_value(rw, old), FN_CAST, 0) : NULL;
+}
+
+static bool gains_by_widening(const Rewriter *rw, const Node *node) {
+    switch (node->op) {
+    case OP_MAP:
+        return function_of(node->outputs) != FN_NONE &&
+               (fn_info(function_of(node->outputs))->typing == TYPING_SAME ||
+                function_of(node->outputs) == FN_WHERE);
+    case OP_MATMUL:
+    case OP_CONV:
+    case OP_CONV_TRANSPOSE:
+    case OP_POOL:
+    case OP_RESIZE:
+    case OP_REDUCE:
+    case OP_SOFTMAX:
+    case OP_NORMALIZE:
+    case OP_ATTENTION:
+        return true;
+    /* These follow their operands, so that a table of embeddings stays small. */
+    case OP_RESHAPE:
+    case OP_TRANSPOSE:
+    case OP_SLICE:
+    case OP_BROADCAST:
+    case OP_CONCAT:
+    case OP_PAD:
+    case OP_GATHER:
+        for (int i = 0; i < node->input_count; i++)
+            if (unrounded(rw, node->inputs[i]))
+                return true;
+        return false;
+    default:
+        return false;
+    }
+}
+
+static Value *widened_input(Rewriter *rw, const Node *node, int input) {
+    Value *wide = unrounded(rw, node->inputs[input]);
+    if (wide || !is_half(node->inputs[input]))
+        return wide ? wide : new_input(rw, node, input);
+    return b_cast(&rw->b, new_input(rw, node, input), DTYPE_F32);
+}
+
+static Value *widen_node(Rewriter *rw, const Node *node) {
+    Builder *b = &rw->b;
+    const Value *result = node->outputs;
+    if (function_of(result) == FN_CAST && dtype_of(result) == DTYPE_F32)
+        return unrounded(rw, argument(result, FN_CAST, 0));
+    if (!is_half(result) || !gains_by_widening(rw, node))
+        return NULL;
+    Value **inputs = REWRITER_NEW(rw, Value *, node->input_count);
+    for (int i = 0; inputs && i < node->input_count; i++)
+        inputs[i] = widened_input(rw, node, i);
+    Attrs attrs = node->attrs;
+    if (node->op == OP_MAP) {
+        Instruction *instruction = b_allocate(b, 1, sizeof *instruction);
+        if (!instruction)
+            return NULL;
+        *instruction = *attrs.program.code;
+        instruction->dtype = DTYPE_F32;
+        attrs.program.code = instruction;
+    }
+    return b_cast(b, b_op(b, node->op, &attrs, inputs, node->input_count), dtype_of(result));
+}
+
+Graph *widen_halves(const Graph *graph, const PassOptions *options, Error *error) {
+    return rewrite(graph, options, widen_halves, widen_node, error);
+}
