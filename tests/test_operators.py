@@ -375,3 +375,17 @@ def test_a_cast_to_float16_rounds():
     inputs = {"x": np.array([2049, 1e5, 1 + 2**-12], np.float32)}
     model = build("h = Cast<to = 10>(x) n = Neg(h) y = Cast<to = 1>(n)", inputs)
     assert run_model(model, inputs).outputs["y"].tolist() == [-2048, -np.inf, -1]
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "side"), [(3, 1, 7), (70, 1, 3), (300, 1, 1), (8, 8, 3), (80, 2, 3)]
+)
+def test_integer_convolution_is_exact_beyond_float32(channels, groups, side):
+    generator = np.random.default_rng(channels)
+    inputs = {"x": generator.integers(250, 256, (2, channels, 8, 8), np.uint8)}
+    weights = {
+        "w": generator.integers(250, 256, (8, channels // groups, side, side), np.uint8),
+        "x_zero": np.uint8(1),
+    }
+    nodes = f"y = ConvInteger<group = {groups}, pads = [1, 0, 1, 0]>(x, w, x_zero)"
+    check(nodes, inputs, weights)

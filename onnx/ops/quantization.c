@@ -114,10 +114,32 @@ static Value *integer_matmul(Lowering *l, Places places) {
     return sums;
 }
 
+/* How many of the weight's channels make an exact sum in float32; 0 if it cannot be cut so. */
+static int64_t channels_per_run(Lowering *l, const Value *x, const Value *weight) {
+    Dim channels = dim_of(weight, 1);
+    Dim taps = dim_span(l->sizes, &weight->type.shape, 2, rank_of(weight));
+    int64_t run = taps > 0 && channels > 0 ? EXACT_TERMS / taps : 0;
+    bool can_cut = int_attribute(l, "group", 1) == 1 && channels == dim_of(x, 1);
+    return channels <= run * (can_cut ? MAX_RUNS : 1) ? run : 0;
+}
+
 static Value *integer_conv(Lowering *l, Places places) {
-    Value *x = centered(l, places.x, places.x_zero, 1, DTYPE_F64);
-    Value *weight = centered(l, places.weight, places.weight_zero, 0, DTYPE_F64);
-    return b_cast(l->b, convolve(l, x, weight), DTYPE_I32);
+    Builder *b = l->b;
+    int64_t run = channels_per_run(l, input(l, places.x), input(l, places.weight));
+    DType dtype = run > 0 ? DTYPE_F32 : DTYPE_F64;
+    Value *x = centered(l, places.x, places.x_zero, 1, dtype);
+    Value *weight = centered(l, places.weight, places.weight_zero, 0, dtype);
+    Dim channels = dim_of(weight, 1);
+    if (run == 0 || channels <= run)
+        return b_cast(b, convolve(l, x, weight), DTYPE_I32);
+    Value *sums = NULL;
+    for (int64_t start = 0; start < channels; start += run) {
+        int64_t count = min_int(run, channels - start);
+        Value *part = b_slice_axis(b, x, 1, start, count);
+        part = b_cast(b, convolve(l, part, b_slice_axis(b, weight, 1, start, count)), DTYPE_I32);
+        sums = sums ? b_add(b, sums, part) : part;
+    }
+    return sums;
 }
 
 static Value *lower_matmul_integer(Lowering *l) {
