@@ -85,7 +85,8 @@ bool agree_on_plan(SessionRanks *ranks, const Compiled *compiled, Error *error) 
     if (!peers)
         return compiled != NULL;
     Hash own = compiled ? plan_fingerprint(compiled->plan) : (Hash){0}, all[MAX_RANKS];
-    if (!ranks_collect(peers, TOPIC_PLAN, compiled != NULL, &own, sizeof own, all, error))
+    if (!ranks_collect(peers, TOPIC_PLAN, compiled != NULL, &own, sizeof own, all, error) ||
+        !compiled)
         return false;
     for (int rank = 1; rank < peers_count(peers); rank++)
         if (!hash_equal(all[0], all[rank]))

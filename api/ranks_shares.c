@@ -82,7 +82,8 @@ void shares_release(Shares *shares) {
 }
 
 static bool count_samples(const Shares *shares, const Feed *feed, int64_t *count, Error *error) {
-    const Port *ports = shares->model->inputs, *first = NULL;
+    const Port *ports = shares->model->inputs;
+    int first = -1;
     for (int i = 0; i < shares->model->input_count; i++) {
         int axis = shares->axes[i].batch_axis;
         const Shape *shape = &feed->types[i].shape;
@@ -92,11 +93,11 @@ static bool count_samples(const Shares *shares, const Feed *feed, int64_t *count
             return FAIL(error, STATUS_BAD_INPUT,
                         "batch-axis names axis %d of input \"%s\", which has the shape %s", axis,
                         ports[i].name, shape_text(shape).text);
-        if (first && shape->dim[axis] != *count)
+        if (first >= 0 && shape->dim[axis] != *count)
             return FAIL(error, STATUS_BAD_INPUT,
                         "input \"%s\" has %" PRId64 " samples but input \"%s\" has %" PRId64,
-                        first->name, *count, ports[i].name, shape->dim[axis]);
-        first = &ports[i];
+                        ports[first].name, *count, ports[i].name, shape->dim[axis]);
+        first = i;
         *count = shape->dim[axis];
     }
     return true;

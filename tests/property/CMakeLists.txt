@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(random_graphs ${sources})
-target_link_libraries(random_graphs PRIVATE weft_api m)
+target_link_libraries(random_graphs PRIVATE test_support m)
 
 add_test(NAME random_graphs COMMAND random_graphs)
 

@@ -6,7 +6,7 @@
  */
 #include "tests/property/census.h"
 #include "tests/property/compare.h"
-#include "tests/property/machine.h"
+#include "tests/property/on_ranks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -91,6 +91,16 @@ static bool run_agrees(Case *c, Trial *trial, Disturbance disturbance, const Ten
            outputs_agree(outputs, expected, trial->graph->output_count, rounded, &c->error);
 }
 
+/* Ranks give the very bits of as many devices in one process. Every third graph is tried, since
+ * ranks that share few cores spend long waiting for each other. */
+static bool ranks_agree_too(Case *c, Trial *trial) {
+    if (c->seed % 3 != 0)
+        return true;
+    int devices = c->setup.devices, ranks = devices == 4 && c->seed % 2 ? 2 : devices;
+    const Tensor *outputs = trial_run(trial, undisturbed, &c->error);
+    return outputs && agrees_on_ranks(trial, c->setup, ranks, outputs, &c->error);
+}
+
 static bool has_work_to_divide(const Case *c) {
     for (int i = 0; c->setup.shares && i < c->setup.devices; i++)
         if (c->shares[i] == c->problem.samples)
@@ -106,7 +116,7 @@ static bool check_case(Case *c, Census *census) {
     Trial trial;
     bool agrees = trial_start(&trial, &c->problem, c->setup, &c->error) &&
                   run_agrees(c, &trial, (Disturbance){&c->random, NO_WAIT}, expected) &&
-                  run_agrees(c, &trial, undisturbed, expected);
+                  run_agrees(c, &trial, undisturbed, expected) && ranks_agree_too(c, &trial);
     if (agrees && has_work_to_divide(c))
         census_add_work(census, trial.graph, plan_sizes(trial.plan), c->problem.mixes_samples);
     c->placed = trial.graph;

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-enum { MOST_THREAD_RANKS = 4 };
+enum { MOST_THREAD_RANKS = 5 };
 
 typedef struct {
     weft_communicator communicator;

@@ -1,0 +1,71 @@
+#include "tests/property/on_ranks.h"
+
+#include "api/ranks.h"
+#include "tests/property/compare.h"
+#include "tests/unit/thread_ranks.h"
+
+_Static_assert((int)MOST_DEVICES <= (int)MOST_THREAD_RANKS, "each device can be a rank");
+
+typedef struct {
+    const Trial *trial;
+    Setup setup;
+    const Tensor *expected;
+    Tensor *outputs[MOST_DEVICES]; /* by rank */
+    Error errors[MOST_DEVICES];
+    bool agrees[MOST_DEVICES];
+} Scene;
+
+static bool run_and_compare(Scene *scene, Executor *executor, Peers *peers, Error *error) {
+    const Problem *problem = scene->trial->problem;
+    const Graph *graph = scene->trial->graph;
+    Tensor *outputs = scene->outputs[peers_rank(peers)];
+    Plan *plan = plan_build(executor, graph, error);
+    bool ran = peers_agree(peers, TOPIC_PLAN, plan && plan_check(plan, error), error) &&
+               plan_run(plan, problem->types, problem->data, outputs, NULL, error);
+    bool agrees = ran && outputs_agree(outputs, scene->expected, graph->output_count, 0, error);
+    for (int i = 0; ran && i < graph->output_count; i++)
+        buffer_free(outputs[i].data);
+    plan_free(plan);
+    return agrees;
+}
+
+static void play_rank(Rank *rank, void *context) {
+    Scene *scene = context;
+    Error *error = &scene->errors[rank->rank];
+    int count = scene->setup.devices, each = count / rank->communicator.rank_count;
+    int first = rank->rank * each;
+    Device *devices[MOST_DEVICES], stand_in = {.streams = scene->setup.streams};
+    for (int i = 0; i < count; i++)
+        devices[i] = &stand_in;
+    for (int i = first; i < first + each; i++) {
+        devices[i] = cpu_backend.open(&(DeviceOptions){i, 1, INT16_MAX, stand_in.streams}, error);
+        require(devices[i] != NULL, error->message);
+        stand_in.target = devices[i]->target;
+    }
+    Watch watch = {0};
+    Executor *executor = executor_create(devices, count, cpu_evaluator(devices[first]), error);
+    require(executor && ranks_open(&watch, &rank->communicator, error), error->message);
+    executor_join(executor, watch.peers);
+    scene->agrees[rank->rank] = run_and_compare(scene, executor, watch.peers, error);
+    executor_free(executor);
+    ranks_close(&watch);
+    for (int i = first; i < first + each; i++)
+        cpu_backend.close(devices[i]);
+}
+
+bool agrees_on_ranks(const Trial *trial, Setup setup, int rank_count, const Tensor *expected,
+                     Error *error) {
+    Scene scene = {trial, setup, expected};
+    for (int rank = 0; rank < rank_count; rank++)
+        scene.outputs[rank] =
+            take_memory(&trial->graph->unit->arena, trial->graph->output_count, sizeof(Tensor));
+    Rank ranks[MOST_DEVICES];
+    run_ranks(ranks, rank_count, play_rank, &scene);
+    for (int rank = 0; rank < rank_count; rank++) {
+        if (!scene.agrees[rank]) {
+            *error = scene.errors[rank];
+            return FAIL_IN(error, "on rank %d of %d", rank, rank_count);
+        }
+    }
+    return true;
+}
