@@ -112,6 +112,7 @@ void row_counts_refuse(RowCounts *rows, uint32_t leaves) {
 
 void row_counts_release(RowCounts *rows) {
     arena_release(&rows->arena);
+    *rows = (RowCounts){0};
 }
 
 /* ---- The sizes on which speed depends ---- */

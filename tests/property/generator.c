@@ -70,7 +70,7 @@ Value *snap(Generator *g, Value *x) {
     int bin = 0;
     while (bin < SNAP_BINS && taken[bin])
         bin++;
-    require(bin < SNAP_BINS, "too many elements to snap");
+    g->is_fragile |= bin == SNAP_BINS;
     Builder *b = g->b;
     Value *steps = b_with(b, FN_SUB, b_with(b, FN_MUL, x, SNAP_STEPS), (bin + 0.5) / SNAP_BINS);
     return b_with(b, FN_DIV, b_unary(b, FN_FLOOR, steps), SNAP_STEPS);
@@ -191,8 +191,9 @@ static void try_pattern(Generator *g) {
     Item *x = &g->items[random_chance(g->random, 70) ? last : random_between(g->random, 0, last)];
     bool mixed = g->problem.mixes_samples;
     name_new_nodes(g, pattern->name);
+    g->is_fragile = false;
     Item result = pattern->make(g, *x);
-    if (!result.value || result.value == x->value || !is_small(g, result)) {
+    if (!result.value || result.value == x->value || g->is_fragile || !is_small(g, result)) {
         g->problem.mixes_samples = mixed;
         return;
     }

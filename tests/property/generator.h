@@ -47,6 +47,7 @@ typedef struct {
     Reference reference;
     Problem problem;
     bool may_mix;
+    bool is_fragile; /* `snap` found no room, so the pattern's result is dropped */
     Item items[MOST_ITEMS];
     int item_count;
 } Generator;
