@@ -59,7 +59,17 @@ static bool shape_fits(const Port *port, const Shape *shape) {
     return fits;
 }
 
-/* A sentence on the two commonest mistakes, or "". */
+int other_batch_axis(const Port *port, const Shape *shape) {
+    for (int axis = 0; port->rank == shape->rank && axis < port->rank; axis++) {
+        Shape fixed = *shape;
+        fixed.dim[axis] = port->dim[axis];
+        if (port->dim[axis] > 0 && port->dim[axis] != shape->dim[axis])
+            return shape_fits(port, &fixed) ? axis : NO_AXIS;
+    }
+    return NO_AXIS;
+}
+
+/* A sentence on the commonest mistakes, or "". */
 static const char *shape_hint(const Port *port, const Shape *shape) {
     if (shape->rank + 1 == port->rank) {
         Shape batched = {port->rank, {port->dim[0]}};
@@ -67,6 +77,10 @@ static const char *shape_hint(const Port *port, const Shape *shape) {
         return shape_fits(port, &batched) ? "; the batch axis is missing" : "";
     }
     const Dim *d = shape->dim;
+    int axis = other_batch_axis(port, shape);
+    if (axis != NO_AXIS && (axis == 0 || port->dim[axis] == 1) && d[axis] > 0 &&
+        d[axis] % port->dim[axis] == 0)
+        return "; if that axis holds the samples, the option rebatch (--rebatch) runs them all";
     if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[3], d[1], d[2])))
         return "; the model wants the channels first (NCHW)";
     if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[2], d[3], d[1])))
@@ -74,8 +88,9 @@ static const char *shape_hint(const Port *port, const Shape *shape) {
     return "";
 }
 
-static bool check_tensor(const Port *port, const Tensor *tensor, Error *error) {
-    bool fits = shape_fits(port, &tensor->shape);
+static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch, Error *error) {
+    bool fits = shape_fits(port, &tensor->shape) ||
+                (any_batch && other_batch_axis(port, &tensor->shape) != NO_AXIS);
     if (fits && (port->dtype == DTYPE_NONE || port->dtype == tensor->dtype))
         return true;
     Text declaration = {0};
@@ -100,7 +115,7 @@ static bool bind_input(const Model *model, const weft_binding *binding, bool nee
     feed->types[index] = (Type){.dtype = tensor->dtype, .shape = tensor->shape};
     /* An empty tensor has all of its elements, wherever it points. */
     feed->data[index] = tensor->data || tensor_bytes(tensor) > 0 ? tensor->data : tensor;
-    return check_tensor(&model->inputs[index], tensor, error);
+    return check_tensor(&model->inputs[index], tensor, feed->any_batch, error);
 }
 
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
@@ -153,7 +168,12 @@ bool feed_fits(const Feed *key, const Feed *feed, int count) {
 }
 
 int find_output(const Model *model, const weft_binding *binding, Error *error) {
-    return find_binding(model->outputs, model->output_count, "output", binding, error);
+    const Port *ports = model->outputs;
+    const char *name = binding->name, *suffix = name ? strrchr(name, ':') : NULL;
+    int count = model->output_count, counted = -1;
+    if (suffix && strcmp(suffix, ":rows") == 0 && find_port(ports, count, name, strlen(name)) < 0)
+        counted = find_port(ports, count, name, (size_t)(suffix - name));
+    return counted >= 0 ? count + counted : find_binding(ports, count, "output", binding, error);
 }
 
 void explain_inputs(const Model *model, const Feed *feed, Error *error) {

@@ -11,6 +11,7 @@
 typedef struct {
     Type *types;
     const void **data; /* null for a tensor that is only a shape */
+    bool any_batch;    /* bind_inputs lets one fixed axis of an input have another length */
 } Feed;
 
 enum { MAX_INPUT_LEAVES = 32 };
@@ -26,7 +27,11 @@ bool feed_fits(const Feed *key, const Feed *feed, int count);
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
                  Feed *feed, Error *error);
 
-/* The index of the model's output for this binding, or -1. */
+/* The one fixed axis in which the shape differs from the port's, if all else fits; or NO_AXIS. */
+int other_batch_axis(const Port *port, const Shape *shape);
+
+/* The index of the model's output for this binding, or -1. "NAME:rows", the row counts of a
+ * rebatched output, has that output's index plus the number of outputs. */
 int find_output(const Model *model, const weft_binding *binding, Error *error);
 
 /* Adds the inputs' shapes to an error about shapes that do not fit inside the graph. */

@@ -1,6 +1,7 @@
 #include "api/devices.h"
 
 #include "api/handles.h"
+#include "kernels/cpu/ram.h"
 
 #include <string.h>
 
@@ -75,6 +76,7 @@ bool device_list_open(DeviceList *list, const weft_options *options, int rivals,
         return false;
     list->threads = (int)max_int(threads, count);
     device.all_threads = list->threads * rivals;
+    list->free_bytes = cpu_available_memory() / (size_t)rivals / (size_t)count;
     for (int i = 0; i < count; i++) {
         device.index = names[i].index;
         device.threads = list->threads / count + (i < list->threads % count);

@@ -7,7 +7,8 @@
 
 typedef struct {
     int count;
-    int threads; /* in all */
+    int threads;       /* in all */
+    size_t free_bytes; /* for each device, when they were opened */
     Device *devices[MAX_DEVICES];
     const Target *targets[MAX_DEVICES];
     int first_own;                 /* the first device of this rank */
@@ -15,7 +16,7 @@ typedef struct {
 } DeviceList;
 
 /* Reads the options devices, threads, streams and isa. `rivals` processes, this one included, share
- * its cores. Close the list also after a failure. */
+ * its cores and memory. Close the list also after a failure. */
 bool device_list_open(DeviceList *list, const weft_options *options, int rivals, Error *error);
 
 /* All ranks call it together. Each opens its own devices, and lists those of all. */

@@ -1,19 +1,30 @@
 #include "api/pipeline.h"
 
+#include "api/fitting.h"
+#include "api/rebatch.h"
+
 typedef struct {
     const char *name;
     Pass *passes[3];
-} Stage;
+} CompilerStage;
 
-/* The first stage lowers the model and the last one plans the result. */
-static const Stage stages[] = {
+static Graph *make_pieces(const Graph *graph, const PassOptions *options, Error *error) {
+    return (options->repeats ? repeat_piece : place)(graph, options, error);
+}
+
+enum { STAGE_PLACE = 5, STAGE_ASSIGN = 7 };
+
+/* The first stage lowers the model and the last one plans the result. From placement on, they run
+ * once for each layout that is tried. */
+static const CompilerStage stages[] = {
     {"lower"},
     {"simplify", {widen_halves, simplify}},
     {"recognize", {recognize_composites}},
     {"layout", {choose_layout, simplify}},
     {"fold", {fold_into_weights}},
-    {"place", {place}},
+    [STAGE_PLACE] = {"place", {make_pieces}},
     {"fuse", {fuse_epilogues, fuse_maps}},
+    [STAGE_ASSIGN] = {"assign", {assign_devices}},
     {"pack", {pack_weights}},
     {"plan"},
 };
@@ -26,30 +37,64 @@ const char *weft_stage_name(size_t index) {
     return index < (size_t)stage_count() ? stages[index].name : NULL;
 }
 
-static void free_with_subgraphs(Graph *graph) {
-    for (int i = 0; i < graph->node_count; i++)
+void free_with_subgraphs(Graph *graph) {
+    for (int i = 0; graph && i < graph->node_count; i++)
         for (int j = 0; j < node_graph_count(graph->nodes[i]); j++)
             free_with_subgraphs(graph->nodes[i]->attrs.branch[j]);
     graph_free(graph);
 }
 
-static Graph *run_stage(const Compiler *compiler, const Stage *stage, Graph *graph, Error *error) {
-    for (Pass *const *pass = stage->passes; graph && *pass; pass++) {
-        Graph *old = graph;
-        graph = (*pass)(old, &compiler->passes, error);
-        free_with_subgraphs(old);
-    }
-    if (graph && compiler->verify && !graph_verify(graph, error)) {
-        error_prefix(error, "the graph is broken after stage %s", stage->name);
-        return NULL;
+static Graph *verified(const Compiler *compiler, int stage, Graph *graph, Error *error) {
+    if (!graph || !compiler->verify || graph_verify(graph, error))
+        return graph;
+    error_prefix(error, "the graph is broken after stage %s", stages[stage].name);
+    return NULL;
+}
+
+static Graph *run_stages(const Compiler *compiler, Graph *graph, int first, int last,
+                         Error *error) {
+    for (int stage = first; graph && stage <= last; stage++) {
+        if (stage == STAGE_ASSIGN && !compiler->passes.assignment)
+            continue;
+        for (Pass *const *pass = stages[stage].passes; graph && *pass; pass++) {
+            Graph *old = graph;
+            graph = (*pass)(old, &compiler->passes, error);
+            free_with_subgraphs(old);
+        }
+        graph = verified(compiler, stage, graph, error);
     }
     return graph;
 }
 
 Graph *run_passes(const Compiler *compiler, Graph *graph, int last_stage, Error *error) {
-    for (int stage = 0; graph && stage <= last_stage; stage++)
-        graph = run_stage(compiler, &stages[stage], graph, error);
-    return graph;
+    return run_stages(compiler, graph, 0, last_stage, error);
+}
+
+Graph *run_placement(const Compiler *compiler, const Graph *graph, int last_stage, Error *error) {
+    Graph *placed =
+        verified(compiler, STAGE_PLACE, make_pieces(graph, &compiler->passes, error), error);
+    return run_stages(compiler, placed, STAGE_PLACE + 1, (int)min_int(last_stage, STAGE_ASSIGN - 1),
+                      error);
+}
+
+Graph *run_assignment(const Compiler *compiler, Graph *graph, int last_stage, Error *error) {
+    return run_stages(compiler, graph, STAGE_ASSIGN, last_stage, error);
+}
+
+Graph *place_along(const Compiler *compiler, const Graph *graph, const int *axes, int pieces,
+                   const int64_t *shares, Error *error) {
+    size_t bytes = (size_t)graph->input_count * sizeof(InputAxes);
+    InputAxes *inputs = arena_copy(&graph->unit->arena, compiler->passes.inputs, bytes);
+    if (!inputs) {
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
+    for (int i = 0; axes && i < graph->input_count; i++)
+        inputs[i].batch_axis = axes[i];
+    const Target *targets[MAX_DEVICES];
+    for (int piece = 0; piece < pieces; piece++)
+        targets[piece] = compiler->passes.targets[0];
+    return place(graph, &(PassOptions){pieces, targets, inputs, shares}, error);
 }
 
 static bool remember_key(Compiled *compiled, const Feed *feed, const bool *needed, int count) {
@@ -66,24 +111,51 @@ static bool remember_key(Compiled *compiled, const Feed *feed, const bool *neede
     return copied;
 }
 
-static bool run_stages(const Compiler *compiler, const Feed *feed, int last_stage,
-                       Compiled *compiled, Error *error) {
+/* The graph for the feed, or for one piece of it where the model is rebatched. */
+static Graph *lower(const Compiler *compiler, const Feed *feed, Compiled *compiled, Error *error) {
     const Model *model = compiler->model;
     bool *needed = ARENA_NEW(&compiled->unit->arena, bool, model->input_count);
-    if (!needed || !declare_leaves(feed, model->input_count, &compiled->unit->sizes))
-        return FAIL_MEMORY(error);
-    Graph *graph = model_lower(model, compiled->unit, feed->types, feed->data, needed, error);
-    if (!graph) {
-        explain_inputs(model, feed, error);
-        return false;
+    Feed piece = *feed;
+    compiled->input_count = model->input_count;
+    if (!needed || !declare_leaves(feed, model->input_count, &compiled->unit->sizes)) {
+        (void)FAIL_MEMORY(error);
+        return NULL;
     }
-    if (!remember_key(compiled, feed, needed, model->input_count))
-        return FAIL_MEMORY(error);
-    compiled->graph = graph = run_passes(compiler, graph, last_stage, error);
-    if (!graph || last_stage < stage_count() - 1)
+    if (compiler->strategy.rebatch && !rebatch_inputs(compiler, feed, compiled, &piece, error))
+        return NULL;
+    Graph *graph = model_lower(model, compiled->unit, piece.types, piece.data, needed, error);
+    if (!graph)
+        explain_inputs(model, &piece, error);
+    bool keyed =
+        graph && (remember_key(compiled, feed, needed, model->input_count) || FAIL_MEMORY(error));
+    return keyed ? graph : NULL;
+}
+
+/* The plan fits by itself, so what is in its way belongs to plans for other shapes. */
+static bool load(const Compiler *compiler, Plan *plan, Error *error) {
+    if (plan_load(plan, error))
+        return true;
+    if (error->status != STATUS_NO_MEMORY)
+        return false;
+    executor_clear(compiler->executor);
+    return plan_load(plan, error);
+}
+
+static bool translate(const Compiler *compiler, const Feed *feed, int last_stage,
+                      Compiled *compiled, Error *error) {
+    Graph *graph = run_passes(compiler, lower(compiler, feed, compiled, error),
+                              (int)min_int(last_stage, STAGE_PLACE - 1), error);
+    if (!graph || last_stage < STAGE_PLACE) {
+        compiled->graph = graph;
         return graph != NULL;
-    compiled->plan = plan_build(compiler->executor, graph, error);
-    return compiled->plan && (!compiler->verify || plan_check(compiled->plan, error));
+    }
+    bool fitted = (!compiled->rounds || rebatch_outputs(compiler, graph, compiled, error)) &&
+                  fit_graph(compiler, graph, last_stage, compiled, error);
+    free_with_subgraphs(graph);
+    if (!fitted || !compiled->plan)
+        return fitted;
+    return load(compiler, compiled->plan, error) &&
+           (!compiler->verify || plan_check(compiled->plan, error));
 }
 
 static bool remember_shares(Compiled *compiled, const PassOptions *passes, Error *error) {
@@ -105,7 +177,7 @@ Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Er
     unit->evaluator = compiler->evaluator;
     compiled->unit = unit;
     if (remember_shares(compiled, &compiler->passes, error) &&
-        run_stages(compiler, feed, last_stage, compiled, error))
+        translate(compiler, feed, last_stage, compiled, error))
         return compiled;
     compiled_free(compiled);
     return NULL;
@@ -119,5 +191,13 @@ void compiled_free(Compiled *compiled) {
 }
 
 bool compiled_fits(const Compiled *compiled, const Feed *feed) {
-    return feed_fits(&compiled->key, feed, compiled->graph->input_count);
+    return feed_fits(&compiled->key, feed, compiled->input_count);
+}
+
+bool compiled_run(const Compiler *compiler, const Compiled *compiled, const Feed *feed,
+                  Tensor *outputs, Text *trace, Error *error) {
+    if (compiled->rounds)
+        return rounds_run(compiled->rounds, compiler->model, compiled->plan, feed, outputs, trace,
+                          error);
+    return plan_run(compiled->plan, feed->types, feed->data, outputs, trace, error);
 }

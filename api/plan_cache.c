@@ -29,7 +29,7 @@ static Compiled *keep(PlanCache *cache, Compiled *compiled, double start_ms) {
 }
 
 static bool is_exact(const Compiled *compiled) {
-    for (int i = 0; i < compiled->graph->input_count; i++)
+    for (int i = 0; i < compiled->input_count; i++)
         if (!shape_is_static(&compiled->key.types[i].shape))
             return false;
     return true;
@@ -56,7 +56,7 @@ static int best_fit(const PlanCache *cache, const Compiler *compiler, const Feed
 
 static Compiled *build(PlanCache *cache, const Compiler *compiler, const Feed *feed, Error *error) {
     int last = stage_count() - 1;
-    while (row_counts_open(&cache->rows, feed)) {
+    while (!compiler->strategy.rebatch && row_counts_open(&cache->rows, feed)) {
         Feed open = *feed;
         open.types = cache->rows.types;
         Compiled *compiled = compile(compiler, &open, last, error);

@@ -68,9 +68,17 @@ bool device_list_open_on_ranks(DeviceList *list, const weft_options *options, Pe
                     rank_count, list->count));
     if (!ranks_collect(peers, TOPIC_CREATE, ok, &list->threads, sizeof(int), threads, error))
         return false;
+    /* All ranks must plan for the same limits. */
+    size_t free_bytes[MAX_RANKS];
+    if (!ranks_collect(peers, TOPIC_CREATE, true, &list->free_bytes, sizeof(size_t), free_bytes,
+                       error))
+        return false;
     list->threads = 0;
-    for (int rank = 0; rank < rank_count; rank++)
+    for (int rank = 0; rank < rank_count; rank++) {
         list->threads += threads[rank];
+        list->free_bytes =
+            free_bytes[rank] < list->free_bytes ? free_bytes[rank] : list->free_bytes;
+    }
     add_other_ranks(list, peers_rank(peers), rank_count);
     return true;
 }

@@ -29,10 +29,6 @@ static double measure(double (*formula)(const Node *), const Node *node, const i
     return formula(&copy);
 }
 
-static bool is_move(const Node *node) {
-    return op_descriptor(node->op)->flags & OP_IS_MOVE;
-}
-
 static bool runs_each_time(const Node *node) {
     return node->output_count > 0 && !node->outputs->frozen;
 }

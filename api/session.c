@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A leaner plan leaves at least one part in so many of the memory limit more. */
+enum { RESERVE_STEPS = 64 };
+
 struct weft_session {
     pthread_mutex_t turn; /* guards everything below */
     weft_model *model;
@@ -24,11 +27,12 @@ struct weft_session {
 
     /* Of the run in progress. */
     Feed feed;
-    Tensor *results;
+    Tensor *results; /* the outputs, then the row counts of each */
 };
 
-static const char *const session_keys[] = {"devices", "threads", "streams", "batch-axis", "isa",
-                                           "trace",   "verify",  "timeout", "feed",       NULL};
+static const char *const session_keys[] = {
+    "devices", "threads",      "streams",  "batch-axis",  "isa", "trace",   "verify", "timeout",
+    "feed",    "memory-limit", "strategy", "micro-batch", "pin", "rebatch", NULL};
 
 static bool read_options(weft_session *session, const weft_options *options, Error *error) {
     const Model *model = session->model->model;
@@ -36,7 +40,7 @@ static bool read_options(weft_session *session, const weft_options *options, Err
     InputAxes *axes = ARENA_NEW(&session->arena, InputAxes, model->input_count);
     session->feed.types = ARENA_NEW(&session->arena, Type, model->input_count);
     session->feed.data = ARENA_NEW(&session->arena, const void *, model->input_count);
-    session->results = ARENA_NEW(&session->arena, Tensor, model->output_count);
+    session->results = ARENA_NEW(&session->arena, Tensor, 2 * model->output_count);
     if (!axes || !session->feed.types || !session->feed.data || !session->results)
         return FAIL_MEMORY(error);
     compiler->model = model;
@@ -54,12 +58,16 @@ static bool start_executor(weft_session *session, const weft_options *options, E
     Peers *peers = session->ranks.watch.peers;
     bool opened = peers ? device_list_open_on_ranks(list, options, peers, error)
                         : device_list_open(list, options, 1, error);
-    if (!opened || !model_check_support(compiler->model, error))
+    if (!opened || !model_check_support(compiler->model, error) ||
+        !strategy_read(&compiler->strategy, options, compiler->model, list, &session->arena, error))
         return false;
+    session->feed.any_batch = compiler->strategy.rebatch;
     compiler->passes.device_count = list->count;
     compiler->passes.targets = list->targets;
     compiler->evaluator = cpu_evaluator(list->devices[list->first_own]);
     compiler->executor = executor_create(list->devices, list->count, compiler->evaluator, error);
+    for (int device = 0; compiler->executor && device < list->count; device++)
+        executor_limit_memory(compiler->executor, device, compiler->strategy.limits[device]);
     return compiler->executor != NULL;
 }
 
@@ -116,7 +124,7 @@ void weft_session_free(weft_session *session) {
 }
 
 static void release_results(weft_session *session) {
-    for (int i = 0; i < session->compiler.model->output_count; i++) {
+    for (int i = 0; i < 2 * session->compiler.model->output_count; i++) {
         buffer_free(session->results[i].data);
         session->results[i].data = NULL;
     }
@@ -129,20 +137,30 @@ static void restate_on_one_device(void *context, Error *error) {
     Compiler alone = session->compiler;
     alone.passes.device_count = 1;
     alone.passes.shares = NULL;
+    alone.strategy.pin_count = 0;
+    alone.strategy.keeps_batch_whole = true;
     Error again;
     Compiled *compiled = compile(&alone, &session->feed, stage_count() - 1, &again);
-    if (compiled && plan_run(compiled->plan, session->feed.types, session->feed.data,
-                             session->results, NULL, &again))
+    if (compiled && compiled_run(&alone, compiled, &session->feed, session->results, NULL, &again))
         release_results(session);
     else if (again.status == STATUS_BAD_INPUT)
         *error = again;
+    else if (again.status == STATUS_NO_MEMORY)
+        error_set(error, error->status,
+                  "%s (rows count within a piece: the whole batch does not fit on one device)",
+                  error->message);
     compiled_free(compiled);
 }
 
 static bool hand_over(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
     const Model *model = session->compiler.model;
     for (size_t i = 0; i < count; i++) {
-        Tensor *result = &session->results[find_output(model, &outputs[i], error)];
+        int index = find_output(model, &outputs[i], error);
+        Tensor *result = &session->results[index];
+        if (!result->data && index >= model->output_count)
+            return FAIL(error, STATUS_BAD_ARGUMENT,
+                        "\"%s\" can be asked for once, and only where rebatch applies",
+                        outputs[i].name);
         if (!result->data)
             return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" is asked for twice",
                         outputs[i].name);
@@ -167,12 +185,33 @@ static const Compiled *confirm_plan(weft_session *session, const Compiled *compi
 
 static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
     text_release(&session->trace);
-    if (!compiled || !plan_run(compiled->plan, session->feed.types, session->feed.data,
-                               session->results, session->traces ? &session->trace : NULL, error))
+    if (!compiled || !compiled_run(&session->compiler, compiled, &session->feed, session->results,
+                                   session->traces ? &session->trace : NULL, error))
         return false;
     if (session->ranks.feeds_shares)
         shares_keep_own(&session->ranks.shares, compiled, session->results);
     return true;
+}
+
+/* Values with run-time sizes have outgrown what the plan left them, so ever leaner ones are tried.
+ * If there is none, the error stays that of the latest run. */
+static bool run_leaner_plans(weft_session *session, const Compiled *compiled, Error *error) {
+    Compiler leaner = session->compiler;
+    while (error->status == STATUS_NO_MEMORY && compiled->unit->sizes.count > 0) {
+        leaner.strategy.reserve =
+            compiled->spare_bytes + leaner.strategy.limits[0] / RESERVE_STEPS + 1;
+        executor_clear(leaner.executor);
+        ranks_try_again(&session->ranks);
+        Error refusal;
+        compiled = confirm_plan(
+            session, plan_cache_fall_back(&session->plans, &leaner, &session->feed, &refusal),
+            &refusal);
+        if (!compiled)
+            return false;
+        if (run_plan(session, compiled, error))
+            return true;
+    }
+    return false;
 }
 
 static bool compute_results(weft_session *session, Error *error) {
@@ -182,6 +221,13 @@ static bool compute_results(weft_session *session, Error *error) {
         confirm_plan(session, plan_cache_find(plans, compiler, &session->feed, error), error);
     if (run_plan(session, compiled, error))
         return true;
+    if (compiled && error->status == STATUS_NO_MEMORY) {
+        /* What earlier runs have left on the devices may be all that is in the way. */
+        executor_clear(compiler->executor);
+        ranks_try_again(&session->ranks);
+        if (run_plan(session, compiled, error))
+            return true;
+    }
     if (compiled && plan_cache_can_fall_back(plans, error->status)) {
         ranks_try_again(&session->ranks);
         compiled = confirm_plan(
@@ -189,7 +235,9 @@ static bool compute_results(weft_session *session, Error *error) {
         if (run_plan(session, compiled, error))
             return true;
     }
-    if (compiled && error->status == STATUS_BAD_INPUT && session->devices.count > 1)
+    if (compiled && error->status == STATUS_NO_MEMORY)
+        return run_leaner_plans(session, compiled, error);
+    if (compiled && error->status == STATUS_BAD_INPUT && compiled->cuts_batch)
         restate_on_first_rank(&session->ranks, compiler->executor, restate_on_one_device, session,
                               error);
     return false;
@@ -329,12 +377,25 @@ weft_status weft_session_notes(weft_session *session, char **text) {
     return give_text(&notes, true, text);
 }
 
+/* Of the device with this name, or with null the highest of all; -1 if there is no such device. */
+static int64_t peak_bytes(const weft_session *session, const char *name) {
+    int64_t peak = -1;
+    for (int device = 0; device < session->devices.count; device++)
+        if (!name || strcmp(session->devices.devices[device]->name, name) == 0)
+            peak = max_int(peak, (int64_t)executor_peak_bytes(session->compiler.executor, device));
+    return peak;
+}
+
 weft_status weft_session_statistic(weft_session *session, const char *name, double *value) {
     if (!GIVEN(session) || !GIVEN(name) || !GIVEN(value))
         return WEFT_BAD_ARGUMENT;
     pthread_mutex_lock(&session->turn);
     ExecutorStatistics held = executor_statistics(session->compiler.executor);
     const Compiled *latest = plan_cache_latest(&session->plans);
+    static const char of_device[] = "peak_bytes:";
+    int64_t device_peak = strncmp(name, of_device, strlen(of_device)) == 0
+                              ? peak_bytes(session, name + strlen(of_device))
+                              : -1;
     const struct {
         const char *name;
         double value;
@@ -347,6 +408,9 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
         {"weights_packed", (double)held.weights_packed},
         {"weight_bytes", (double)held.weight_bytes},
         {"arena_bytes", (double)held.arena_bytes},
+        {"memory_limit", (double)session->compiler.strategy.limits[0]},
+        {"peak_bytes", (double)peak_bytes(session, NULL)},
+        {device_peak >= 0 ? name : "peak_bytes", (double)device_peak},
         {"divided_share", latest ? divided_share(latest->graph, plan_sizes(latest->plan)) : 0},
     };
     pthread_mutex_unlock(&session->turn);

@@ -153,6 +153,19 @@ WEFT_API weft_status weft_devices(char **text);
  *   streams     Streams on each device, from 1 to 8.
  *   batch-axis  "NAME=AXIS": an input and its axis that holds the samples. Several are joined by
  *               commas. Default: the axis whose split divides the most work.
+ *   rebatch     "1" lets a model with a fixed batch take any multiple of it. Each part is computed
+ *               as the model would compute it alone; weft_session_notes tells the axes.
+ *               A run then also offers "NAME:rows" for each output: an int64 vector of how many of
+ *               its rows each part gave.
+ *   memory-limit  For weights, activations and workspace on each device: bytes, or such as "64M"
+ *               and "1.5G", which are binary. Default: the device's free memory. A run that cannot
+ *               fit fails with WEFT_OUT_OF_MEMORY before it begins.
+ *   strategy    "split" divides the batch among the devices, "pieces" runs it a part at a time, and
+ *               "pipeline" gives each device a stage of the model. Default: "auto", the first of
+ *               these that fits.
+ *   micro-batch The most samples in a piece. Default: what fits.
+ *   pin         "PATTERN=DEVICE": the ONNX nodes whose names match the glob run on that device.
+ *               Several are joined by commas, and a later one wins.
  *   isa         The CPU kernels' instruction set: "avx512", "avx2" or "generic". Default: the best
  *               that the processor has.
  *   trace       "1" records each run for weft_session_trace.
@@ -227,6 +240,9 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   weights_packed    those of them that are packed for a kernel
  *   weight_bytes      what those hold now, on all devices
  *   arena_bytes       memory for activations and workspace, on all devices
+ *   memory_limit      of each device
+ *   peak_bytes        the most that has counted against it on any device of this process so far;
+ *                     "peak_bytes:cpu:1" tells it of one device
  *   divided_share     of the latest run's work, from 0 to 1: what is neither replicated nor done by
  *                     one device for all the samples */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);

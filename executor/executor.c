@@ -55,7 +55,9 @@ size_t executor_peak_bytes(const Executor *executor, int device) {
     return executor->allocators[device].peak;
 }
 
-void executor_trim(Executor *executor) {
+void executor_clear(Executor *executor) {
+    for (Plan *plan = executor->plans; plan; plan = plan->next)
+        plan_unload(plan);
     for (int device = 0; device < executor->device_count; device++) {
         slot_empty(executor, &executor->arenas[device]);
         for (Slot *slot = executor->slots[device]; slot; slot = slot->next)
@@ -66,7 +68,7 @@ void executor_trim(Executor *executor) {
 void executor_free(Executor *executor) {
     if (!executor)
         return;
-    executor_trim(executor);
+    executor_clear(executor);
     for (int device = 0; device < executor->device_count; device++) {
         for (Slot *slot = executor->slots[device], *next; slot; slot = next) {
             next = slot->next;

@@ -46,8 +46,9 @@ void executor_limit_memory(Executor *executor, int device, size_t bytes);
 /* The most that they have taken at once. */
 size_t executor_peak_bytes(const Executor *executor, int device);
 
-/* Gives back the arenas and slots, which otherwise only grow. */
-void executor_trim(Executor *executor);
+/* Gives back all device memory: the arenas and slots, which otherwise only grow, and the weights.
+ * A plan loads its weights again when it is next run. */
+void executor_clear(Executor *executor);
 
 /* A count of bytes for people, such as "97.4 MiB". */
 typedef struct {
@@ -59,8 +60,8 @@ ByteText byte_text(size_t bytes);
 /* A plan that takes no device memory yet. The graph is borrowed until plan_free.
  *
  * With `pieces` at 0 the steps are scheduled for speed. Otherwise each device runs so many pieces
- * of the batch one after another: it keeps the graph's order on one stream, and gets at most one
- * piece ahead of the devices that it feeds. */
+ * of the batch one after another: it keeps the graph's order on one stream, and gets no further
+ * ahead of the devices that it feeds than a pipeline needs. */
 Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *error);
 
 /* What a plan takes of one device, apart from the values with run-time sizes. */
@@ -74,10 +75,9 @@ typedef struct {
 /* Fills one entry for each device. Across ranks, all call it together and get the same entries. */
 bool plan_needs(const Plan *plan, MemoryNeeds *needs, Error *error);
 
-/* Makes a draft ready to run: weights that the store lacks are computed now. After a failure, as
- * after plan_unload, it is a draft again. */
+/* Gives a draft its weights: those that the store lacks are computed now. After a failure it is a
+ * draft again. */
 bool plan_load(Plan *plan, Error *error);
-void plan_unload(Plan *plan);
 
 /* Drafts a plan for speed, and loads it. */
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error);

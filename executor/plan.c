@@ -176,6 +176,8 @@ Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *erro
     plan->executor = executor;
     plan->root.graph = graph;
     plan->pieces = pieces;
+    plan->next = executor->plans;
+    executor->plans = plan;
     plan->peers = executor->peers;
     plan->sizes = graph->unit->sizes;
     for (int device = 0; device < executor->device_count; device++)
@@ -215,13 +217,14 @@ static void unload_block(Executor *executor, Block *block) {
 
 void plan_unload(Plan *plan) {
     unload_block(plan->executor, &plan->root);
+    plan->loaded = false;
 }
 
 bool plan_load(Plan *plan, Error *error) {
-    if (load_block(plan, &plan->root, error))
-        return true;
-    plan_unload(plan);
-    return false;
+    plan->loaded = plan->loaded || load_block(plan, &plan->root, error);
+    if (!plan->loaded)
+        plan_unload(plan);
+    return plan->loaded;
 }
 
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
@@ -239,6 +242,10 @@ const int64_t *plan_sizes(const Plan *plan) {
 void plan_free(Plan *plan) {
     if (!plan)
         return;
+    Plan **link = &plan->executor->plans;
+    while (*link != plan)
+        link = &(*link)->next;
+    *link = plan->next;
     release_block(plan->executor, &plan->root);
     arena_release(&plan->arena);
     free(plan);

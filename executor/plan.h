@@ -23,6 +23,7 @@ struct Executor {
     Peers *peers; /* may be null */
     Watch *watch; /* may be null */
     WeightStore weights;
+    Plan *plans; /* a list */
     Slot arenas[MAX_DEVICES];
     Slot *slots[MAX_DEVICES]; /* lists, for the values with run-time sizes */
     int slot_count;
@@ -174,6 +175,8 @@ struct Plan {
     Arena arena; /* owns the blocks and all that they point to */
     Block root;
     int pieces; /* see plan_draft */
+    bool loaded;
+    Plan *next; /* of the executor's */
     Sizes sizes;
     int64_t *real;                 /* the values of the run-time sizes */
     Slot **next_slot[MAX_DEVICES]; /* where the executor's list holds the first that is not used */
@@ -210,6 +213,9 @@ static inline bool is_local(const Plan *plan, int device) {
 static inline bool step_is_message(const Step *step) {
     return step->kind == STEP_SEND || step->kind == STEP_RECEIVE;
 }
+
+/* Releases the plan's weights, so that it is a draft again. */
+void plan_unload(Plan *plan);
 
 static inline char *view_address(const Block *block, View view) {
     const Storage *storage = view.storage;

@@ -161,9 +161,11 @@ static void resolve_steps(Run *run, Segment segment) {
     for (int i = segment.first; i < segment.end; i++) {
         Step *step = run->block->steps[i];
         step->active = step->tag < run->failed_tag;
-        if (step->active && step->has_sizes &&
-            !step_resolve(run->plan, run->block, step, run->latest))
-            note_failure(run, step->tag);
+        if (!step->active || !step->has_sizes ||
+            step_resolve(run->plan, run->block, step, run->latest))
+            continue;
+        /* A slot that could not grow is gone, also for the earlier steps that share it. */
+        note_failure(run, run->latest->status == STATUS_NO_MEMORY ? 0 : step->tag);
     }
 }
 
@@ -321,7 +323,7 @@ static bool take_input_shapes(Plan *plan, const Type *types, Error *error) {
 static bool take_inputs(Plan *plan, const Type *types, const void *const *inputs, Error *error) {
     Block *root = &plan->root;
     char *somewhere = NULL;
-    if ((types && !take_input_shapes(plan, types, error)) ||
+    if ((types && !take_input_shapes(plan, types, error)) || !plan_load(plan, error) ||
         !reserve_arenas(plan, &somewhere, error))
         return false;
     /* An empty input may come without an address, but kernels get one. */

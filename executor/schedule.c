@@ -33,11 +33,11 @@ typedef struct Task {
     bool placed;
 } Task;
 
-/* The tasks of other devices that read one device's memory, in the order of the schedule. */
+/* The tasks of one device that read the memory of another, in the order of the schedule. */
 typedef struct {
     const Task **tasks;
     int count, awaited;
-    int per_piece;
+    int most_pending;
 } Readers;
 
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
     const Task **tails; /* by lane: the last task of the segment there */
     int *needed;        /* by lane: one past the last position that a step must follow */
     int window;
-    Readers *readers; /* by device; null unless the plan is in pieces */
+    Readers *readers; /* by pair of devices; null unless the plan is in pieces */
 } Scheduler;
 
 /* Null for an input from an earlier segment. */
@@ -230,14 +230,22 @@ static int device_read_by(const Step *step) {
     return reusable && source->device != step->device ? source->device : HOST;
 }
 
+static Readers *readers_of(const Scheduler *scheduler, int source, int reader) {
+    return &scheduler->readers[source * scheduler->planner->executor->device_count + reader];
+}
+
 /* A stage that ran ahead unchecked would have to keep its results for all the pieces. */
 static void require_readers(Scheduler *scheduler, const Task *task) {
-    Readers *own = &scheduler->readers[task->step->device];
-    while (own->awaited < own->count - own->per_piece)
-        require(scheduler, own->tasks[own->awaited++]);
-    int source = device_read_by(task->step);
-    if (source != HOST)
-        scheduler->readers[source].tasks[scheduler->readers[source].count++] = task;
+    int device = task->step->device, source = device_read_by(task->step);
+    for (int reader = 0; reader < scheduler->planner->executor->device_count; reader++) {
+        Readers *readers = readers_of(scheduler, device, reader);
+        while (readers->awaited < readers->count - readers->most_pending)
+            require(scheduler, readers->tasks[readers->awaited++]);
+    }
+    if (source != HOST) {
+        Readers *readers = readers_of(scheduler, source, device);
+        readers->tasks[readers->count++] = task;
+    }
 }
 
 /* The latest requirement goes first, since only a later step can imply an earlier one. */
@@ -344,23 +352,29 @@ static bool schedule_segment(Scheduler *scheduler, Segment segment) {
     return true;
 }
 
+/* Stages lie on neighbouring devices, and each works one piece behind the stage before it. */
 static bool make_readers(Scheduler *scheduler) {
     Planner *planner = scheduler->planner;
-    int device_count = planner->executor->device_count;
-    Readers *readers = scheduler->readers = SCRATCH_NEW(planner, Readers, device_count);
-    for (int i = 0; readers && i < planner->block->step_count; i++) {
-        int source = device_read_by(planner->block->steps[i]);
-        if (source != HOST)
-            readers[source].count++;
+    int devices = planner->executor->device_count;
+    scheduler->readers = SCRATCH_NEW(planner, Readers, devices * devices);
+    if (!scheduler->readers)
+        return false;
+    for (int i = 0; i < planner->block->step_count; i++) {
+        const Step *step = planner->block->steps[i];
+        if (device_read_by(step) != HOST)
+            readers_of(scheduler, device_read_by(step), step->device)->count++;
     }
-    for (int device = 0; readers && device < device_count; device++) {
-        int count = readers[device].count;
-        readers[device] = (Readers){SCRATCH_NEW(planner, const Task *, count),
-                                    .per_piece = (int)divide_up(count, planner->plan->pieces)};
-        if (!readers[device].tasks)
+    for (int pair = 0; pair < devices * devices; pair++) {
+        Readers *readers = &scheduler->readers[pair];
+        int64_t lag = max_int(pair % devices - pair / devices, 1);
+        *readers = (Readers){
+            .tasks = SCRATCH_NEW(planner, const Task *, readers->count),
+            .most_pending = (int)(lag * divide_up(readers->count, planner->plan->pieces)),
+        };
+        if (!readers->tasks)
             return false;
     }
-    return readers != NULL;
+    return true;
 }
 
 bool schedule(Planner *planner) {

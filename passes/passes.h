@@ -24,6 +24,9 @@ typedef struct {
     /* The samples of each device, if they are not to be dealt out evenly; else null. They add up to
      * the length of the batch axis, which `inputs` must then give. */
     const int64_t *shares;
+    /* See passes/pieces.h. */
+    bool repeats;                  /* the graph is that of one piece */
+    struct Assignment *assignment; /* null if the pieces are the devices */
 } PassOptions;
 
 typedef Graph *Pass(const Graph *graph, const PassOptions *options, Error *error);

@@ -67,22 +67,6 @@ Value **fetch_operands(Placer *p, const Node *node, int device) {
     return inputs;
 }
 
-/* A subgraph lies wholly on the device of its node. */
-static void move_subgraphs(const Node *node) {
-    for (int i = 0; i < node_graph_count(node); i++) {
-        const Graph *graph = node->attrs.branch[i];
-        for (int j = 0; j < graph->node_count; j++) {
-            graph->nodes[j]->device = node->device;
-            graph->nodes[j]->state = node->state;
-            move_subgraphs(graph->nodes[j]);
-        }
-    }
-}
-
-static Graph *copy_graph(const Graph *graph, const PassOptions *options, Error *error) {
-    return rewrite(graph, options, copy_graph, NULL, error);
-}
-
 static Value *place_whole(Placer *p, const Node *node, int device) {
     Node *copy = rewriter_copy(&p->rw, node, fetch_operands(p, node, device));
     move_subgraphs(copy);

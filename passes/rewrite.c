@@ -81,6 +81,21 @@ Graph *rewrite(const Graph *graph, const PassOptions *options, Pass *pass, Rule 
     return rewriter_finish(&rw);
 }
 
+void move_subgraphs(const Node *node) {
+    for (int i = 0; i < node_graph_count(node); i++) {
+        const Graph *graph = node->attrs.branch[i];
+        for (int j = 0; j < graph->node_count; j++) {
+            graph->nodes[j]->device = node->device;
+            graph->nodes[j]->state = node->state;
+            move_subgraphs(graph->nodes[j]);
+        }
+    }
+}
+
+Graph *copy_graph(const Graph *graph, const PassOptions *options, Error *error) {
+    return rewrite(graph, options, copy_graph, NULL, error);
+}
+
 void credit_first(Rewriter *rw, const Node *node) {
     rw->b.origins = origins_join(rw->b.unit, node->origins, rw->b.origins);
 }

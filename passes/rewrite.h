@@ -33,6 +33,12 @@ Graph *rewriter_finish(Rewriter *rw);
 /* The node on new inputs of the same types, with the pass applied to its subgraphs. */
 Node *rewriter_copy(Rewriter *rw, const Node *node, Value *const *inputs);
 
+/* The pass that changes nothing. */
+Pass copy_graph;
+
+/* Puts a node's subgraphs, which must be its own, on its device. */
+void move_subgraphs(const Node *node);
+
 /* Zeroed memory until the pass ends. Null after a failure. */
 void *rewriter_allocate(Rewriter *rw, int count, size_t size);
 #define REWRITER_NEW(rw, type, count) ((type *)rewriter_allocate(rw, count, sizeof(type)))

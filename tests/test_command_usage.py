@@ -178,7 +178,7 @@ def test_bench_json():
     done = weft("bench", "model.onnx", "-i", "in.npz", *options)
     figures = json.loads(done.stdout)
     times = {f"{name}_ms" for name in ["median", "min", "mean", "p90", "load", "first_run", "plan"]}
-    sizes = {f"{name}_bytes" for name in ["weight", "arena", "resident", "peak_resident"]}
+    sizes = {f"{name}_bytes" for name in ["weight", "arena", "peak", "resident", "peak_resident"]}
     assert figures.keys() == times | sizes | {"runs", "devices", "threads"}
     assert (figures["runs"], figures["devices"], figures["threads"]) == (7, 2, 4)
     assert 0 < figures["min_ms"] <= figures["median_ms"] <= figures["p90_ms"]

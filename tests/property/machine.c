@@ -105,15 +105,21 @@ int machine_waits(void) {
     return machine.waits;
 }
 
-static Graph *copy_graph(const Graph *graph, const PassOptions *options, Error *error) {
-    return rewrite(graph, options, copy_graph, NULL, error);
+/* The devices that the stages leave over repeat the pipeline. */
+static Graph *cut_into_pieces(Compiler compiler, Graph *graph, Setup setup, Error *error) {
+    Assignment assignment = {setup.stages, setup.devices / setup.stages};
+    for (int stage = 0; stage < setup.stages; stage++)
+        assignment.room[stage] = (double)SIZE_MAX;
+    compiler.passes.device_count = setup.pieces;
+    compiler.passes.assignment = &assignment;
+    return run_passes(&compiler, graph, stage_count() - 1, error);
 }
 
 bool trial_start(Trial *trial, const Problem *problem, Setup setup, Error *error) {
     Device **devices = machine.devices[setup.streams - 1];
-    const Target *targets[MOST_DEVICES];
-    for (int i = 0; i < MOST_DEVICES; i++)
-        targets[i] = devices[i]->target;
+    const Target *targets[MOST_PIECES];
+    for (int i = 0; i < MOST_PIECES; i++)
+        targets[i] = devices[i % MOST_DEVICES]->target;
     InputAxes axes[MOST_INPUTS];
     for (int i = 0; i < MOST_INPUTS; i++)
         axes[i] = (InputAxes){setup.names_batch_axes ? problem->batch_axes[i] : NO_AXIS};
@@ -121,9 +127,11 @@ bool trial_start(Trial *trial, const Problem *problem, Setup setup, Error *error
     compiler.passes = (PassOptions){setup.devices, targets, axes, setup.shares};
     *trial = (Trial){problem, executor_create(devices, setup.devices, compiler.evaluator, error)};
     Graph *copy = trial->executor ? copy_graph(problem->graph, &compiler.passes, error) : NULL;
-    trial->graph = run_passes(&compiler, copy, stage_count() - 1, error);
-    trial->plan = trial->graph ? plan_build(trial->executor, trial->graph, error) : NULL;
-    return trial->plan && plan_check(trial->plan, error);
+    trial->graph = setup.pieces ? cut_into_pieces(compiler, copy, setup, error)
+                                : run_passes(&compiler, copy, stage_count() - 1, error);
+    if (trial->graph)
+        trial->plan = plan_draft(trial->executor, trial->graph, setup.pieces, error);
+    return trial->plan && plan_load(trial->plan, error) && plan_check(trial->plan, error);
 }
 
 void trial_end(Trial *trial) {

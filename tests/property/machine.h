@@ -5,7 +5,7 @@
 #include "api/pipeline.h"
 #include "tests/property/generator.h"
 
-enum { MOST_DEVICES = 5, MOST_STREAMS = 3 };
+enum { MOST_DEVICES = 5, MOST_STREAMS = 3, MOST_PIECES = 8 };
 
 void machine_open(void);
 void machine_close(void);
@@ -15,6 +15,7 @@ typedef struct {
     int devices, streams;
     bool names_batch_axes;
     const int64_t *shares; /* may be null */
+    int pieces, stages;    /* 0, unless the batch runs in pieces */
 } Setup;
 
 typedef struct {

@@ -14,6 +14,7 @@
 #include <string.h>
 
 enum { USUAL_COUNT = 900, FEWEST_FOR_CENSUS = 300, MOST_PRINTED = 3, WAITS_TO_DROP = 20 };
+enum { PIECES_PERCENT = 40 };
 
 static const Disturbance undisturbed = {NULL, NO_WAIT};
 
@@ -108,6 +109,19 @@ static bool has_work_to_divide(const Case *c) {
     return c->problem.samples > 1;
 }
 
+static bool agrees_in_pieces(Case *c, const Tensor *expected) {
+    Setup setup = c->setup;
+    setup.shares = NULL;
+    setup.pieces = random_between(&c->random, 1, MOST_PIECES);
+    setup.stages = random_between(&c->random, 1, setup.devices);
+    Trial trial;
+    bool agrees = trial_start(&trial, &c->problem, setup, &c->error) &&
+                  run_agrees(c, &trial, (Disturbance){&c->random, NO_WAIT}, expected);
+    c->placed = trial.graph;
+    trial_end(&trial);
+    return agrees || FAIL_IN(&c->error, "in %d pieces and %d stages", setup.pieces, setup.stages);
+}
+
 /* The run with delays comes first, while no earlier results lie in the devices' memory. */
 static bool check_case(Case *c, Census *census) {
     const Tensor *expected = run_on_one_device(c, census);
@@ -121,7 +135,7 @@ static bool check_case(Case *c, Census *census) {
         census_add_work(census, trial.graph, plan_sizes(trial.plan), c->problem.mixes_samples);
     c->placed = trial.graph;
     trial_end(&trial);
-    return agrees;
+    return agrees && (!random_chance(&c->random, PIECES_PERCENT) || agrees_in_pieces(c, expected));
 }
 
 static bool check_graphs(uint64_t count, uint64_t first_seed) {

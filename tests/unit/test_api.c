@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -149,6 +150,43 @@ static void threads_share_a_session(void **state) {
     weft_session_free(session);
 }
 
+static void a_limit_holds_while_shapes_change(void **state) {
+    (void)state;
+    weft_session *unlimited = open_session("cpu"), *session = NULL;
+    weft_tensor_free(features_of(unlimited, 2));
+    char limit[32];
+    snprintf(limit, sizeof limit, "%.0f", statistic(unlimited, "peak_bytes:cpu"));
+    assert_ok(create_session("memory-limit", limit, &session));
+    static const int64_t counts[] = {2, MOST_PICTURES, 1, 7, 2};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+        weft_tensor *found = features_of(session, counts[i]);
+        weft_tensor *expected = features_of(unlimited, counts[i]);
+        assert_non_null(found);
+        assert_memory_equal(weft_tensor_data(found), weft_tensor_data(expected),
+                            weft_tensor_bytes(expected));
+        weft_tensor_free(found);
+        weft_tensor_free(expected);
+    }
+    assert_true(statistic(session, "peak_bytes") == statistic(session, "memory_limit"));
+    assert_true(statistic(unlimited, "peak_bytes") > statistic(session, "memory_limit"));
+    weft_session_free(session);
+    weft_session_free(unlimited);
+}
+
+static void a_refusal_comes_before_any_weight(void **state) {
+    (void)state;
+    weft_session *session = NULL;
+    assert_ok(create_session("memory-limit", "1K", &session));
+    assert_null(features_of(session, 4));
+    assert_non_null(strstr(weft_last_error(), "does not fit"));
+    assert_true(statistic(session, "peak_bytes") == 0 &&
+                statistic(session, "weights_prepared") == 0);
+    double value = 0;
+    assert_status(weft_session_statistic(session, "peak_bytes:cpu:3", &value), WEFT_BAD_ARGUMENT,
+                  "no statistic");
+    weft_session_free(session);
+}
+
 static void bad_options_are_named(void **state) {
     (void)state;
     static const struct {
@@ -229,6 +267,8 @@ int main(void) {
         cmocka_unit_test(results_outlive_their_session),
         cmocka_unit_test(new_shapes_prepare_no_weight),
         cmocka_unit_test(threads_share_a_session),
+        cmocka_unit_test(a_limit_holds_while_shapes_change),
+        cmocka_unit_test(a_refusal_comes_before_any_weight),
         cmocka_unit_test(bad_options_are_named),
         cmocka_unit_test(bad_bindings_leave_the_session_usable),
         cmocka_unit_test(bad_tensors_are_refused),

@@ -1,7 +1,8 @@
-/* CPU quotas, read from made-up cgroup trees. */
+/* CPU quotas and memory limits, read from made-up cgroup trees. */
 #include "kernels/cpu/cores.h"
 
 #include "kernels/backend.h"
+#include "kernels/cpu/ram.h"
 
 #include <ftw.h>
 #include <limits.h>
@@ -51,6 +52,27 @@ static const Tree trees[] = {
     {"nonsense", "words\n1:\n0::/\n", 0, {{"cpu.max", "100000 0\n"}}},
 };
 
+static const Tree memory_trees[] = {
+    {"unlimited", "0::/\n", 0, {{"memory.max", "max\n"}, {"memory.current", "500\n"}}},
+    {"cached files give way",
+     "0::/\n",
+     900,
+     {{"memory.max", "1000\n"},
+      {"memory.current", "600\n"},
+      {"memory.stat", "file 550\ninactive_file 300\nactive_file 200\n"}}},
+    {"a fuller ancestor",
+     "0::/a/b\n",
+     100,
+     {{"a/b/memory.max", "1000\n"}, {"a/memory.max", "5000\n"}, {"a/memory.current", "4900\n"}}},
+    {"over the limit", "0::/\n", 1, {{"memory.max", "1000\n"}, {"memory.current", "1200\n"}}},
+    {"version 1",
+     "5:memory:/job\n4:cpu:/job\n",
+     700,
+     {{"memory/job/memory.limit_in_bytes", "1000\n"},
+      {"memory/job/memory.usage_in_bytes", "400\n"},
+      {"memory/job/memory.stat", "inactive_file 7\ntotal_inactive_file 100\n"}}},
+};
+
 static void write_file(const char *root, const char *name, const char *content) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", root, name);
@@ -72,20 +94,30 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-static void the_tightest_quota_on_the_path_counts(void **state) {
-    (void)state;
-    for (const Tree *tree = trees; tree < trees + COUNT_OF(trees); tree++) {
+static void check_trees(const Tree *list, int count, bool of_memory) {
+    for (const Tree *tree = list; tree < list + count; tree++) {
         char root[] = "cgroups-XXXXXX", membership[64];
         assert_non_null(mkdtemp(root));
         snprintf(membership, sizeof membership, "%s/membership", root);
         write_file(root, "membership", tree->membership);
         for (int i = 0; i < COUNT_OF(tree->files) && tree->files[i][0]; i++)
             write_file(root, tree->files[i][0], tree->files[i][1]);
-        int limit = cgroup_core_limit(membership, root);
+        int limit = of_memory ? (int)cgroup_free_memory(membership, root)
+                              : cgroup_core_limit(membership, root);
         nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
         if (limit != tree->limit)
-            fail_msg("%s: %d cores instead of %d", tree->name, limit, tree->limit);
+            fail_msg("%s: %d instead of %d", tree->name, limit, tree->limit);
     }
+}
+
+static void the_tightest_quota_on_the_path_counts(void **state) {
+    (void)state;
+    check_trees(trees, COUNT_OF(trees), false);
+}
+
+static void the_least_free_memory_on_the_path_counts(void **state) {
+    (void)state;
+    check_trees(memory_trees, COUNT_OF(memory_trees), true);
 }
 
 static void the_affinity_mask_counts(void **state) {
@@ -103,6 +135,7 @@ static void the_affinity_mask_counts(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_tightest_quota_on_the_path_counts),
+        cmocka_unit_test(the_least_free_memory_on_the_path_counts),
         cmocka_unit_test(the_affinity_mask_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

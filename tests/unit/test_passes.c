@@ -8,6 +8,8 @@
  * Without the second graph, the passes must leave the first as it is. */
 #include "tests/unit/graph_text.h"
 
+#include "passes/pieces.h"
+
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,14 +17,32 @@
 
 enum { MAX_CASES = 256, MAX_PASSES = 8, MAX_FILE_BYTES = 1 << 16 };
 
+/* The graph's devices are its pieces. */
+static Graph *assign_to_stages(const Graph *graph, int stages, Error *error) {
+    Assignment assignment = {stages, 1, {1e9, 1e9}};
+    return assign_devices(graph, &(PassOptions){.assignment = &assignment}, error);
+}
+
+static Graph *one_device(const Graph *graph, const PassOptions *options, Error *error) {
+    (void)options;
+    return assign_to_stages(graph, 1, error);
+}
+
+static Graph *two_stages(const Graph *graph, const PassOptions *options, Error *error) {
+    (void)options;
+    return assign_to_stages(graph, 2, error);
+}
+
 static const struct {
     const char *name;
     Pass *pass;
 } known_passes[] = {
-    {"simplify", simplify},    {"recognize", recognize_composites},
-    {"layout", choose_layout}, {"fold", fold_into_weights},
-    {"place", place},          {"epilogues", fuse_epilogues},
-    {"maps", fuse_maps},       {"pack", pack_weights},
+    {"simplify", simplify},     {"recognize", recognize_composites},
+    {"layout", choose_layout},  {"fold", fold_into_weights},
+    {"place", place},           {"epilogues", fuse_epilogues},
+    {"maps", fuse_maps},        {"pack", pack_weights},
+    {"repeat", repeat_piece},   {"one_device", one_device},
+    {"two_stages", two_stages},
 };
 
 typedef struct {

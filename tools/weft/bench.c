@@ -30,6 +30,7 @@ typedef enum {
     THREADS,
     WEIGHTS,
     ARENAS,
+    PEAK,
     RESIDENT,
     PEAK_RESIDENT,
     FIGURE_COUNT
@@ -53,6 +54,7 @@ static const struct {
     [THREADS] = {"threads", "threads", UNIT_COUNT, true},
     [WEIGHTS] = {"weight_bytes", "prepared weights", UNIT_BYTES, true},
     [ARENAS] = {"arena_bytes", "arenas", UNIT_BYTES, true},
+    [PEAK] = {"peak_bytes", "peak on a device", UNIT_BYTES, true},
     [RESIDENT] = {"resident_bytes", "resident memory", UNIT_BYTES},
     [PEAK_RESIDENT] = {"peak_resident_bytes", "  at its peak", UNIT_BYTES},
 };

@@ -7,10 +7,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void ask_for_row_counts(Bindings *outputs) {
+    for (size_t i = 0, count = outputs->count; i < count; i++) {
+        char *name = format_text("%s:rows", outputs->items[i].name);
+        if (!bindings_find(outputs, name))
+            bindings_add(outputs, name, NULL);
+        free(name);
+    }
+}
+
 bool job_load(Job *job, const Arguments *arguments) {
     if (!succeeded(weft_model_load(model_path(arguments), &job->model)))
         return false;
     job->outputs = bindings_for_outputs(job->model);
+    if (option_given(arguments, OPTION_ROW_COUNTS))
+        ask_for_row_counts(&job->outputs);
     return true;
 }
 

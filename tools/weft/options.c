@@ -77,6 +77,9 @@ const Option OPTIONS[OPTION_COUNT] = {
                        "is one), and print only a summary of each.",
                        .letter = 'o'},
     [OPTION_ALL] = {"all", NULL, GROUP_MAIN, FOR_RUN, "Print every value, however many."},
+    [OPTION_ROW_COUNTS] =
+        {"row-counts", NULL, GROUP_MAIN, FOR_RUN,
+         "With --rebatch, add NAME:rows for each output: how many of its rows each sample gave."},
     [OPTION_TRACE] = {"trace", "FILE", GROUP_MAIN, FOR_RUN,
                       "Write a timeline of the run as Chrome trace JSON, which Perfetto opens."},
     [OPTION_RUNS] = {"runs", "N", GROUP_MAIN, FOR_BENCH,
@@ -118,6 +121,20 @@ const Option OPTIONS[OPTION_COUNT] = {
                            "The axis of an input that holds the samples. Default: the axis whose "
                            "split divides the most work.",
                            .repeats = true},
+    [OPTION_REBATCH] = {"rebatch", NULL, GROUP_SESSION, FOR_MODELS,
+                        "Let a model with a fixed batch, such as 1, take any multiple of it."},
+    [OPTION_MEMORY_LIMIT] = {"memory-limit", "SIZE", GROUP_SESSION, FOR_MODELS,
+                             "For weights, activations and workspace on each device, such as 64M "
+                             "or 1.5G. Default: the device's free memory."},
+    [OPTION_STRATEGY] = {"strategy", "NAME", GROUP_SESSION, FOR_MODELS,
+                         "split divides the batch among the devices, pieces runs it a part at a "
+                         "time, and pipeline gives each device a stage of the model. Default: "
+                         "auto, the first of these that fits."},
+    [OPTION_MICRO_BATCH] = {"micro-batch", "N", GROUP_SESSION, FOR_MODELS,
+                            "The most samples in a piece. Default: what fits.", &POSITIVE},
+    [OPTION_PIN] = {"pin", "PATTERN=DEVICE", GROUP_SESSION, FOR_MODELS,
+                    "Run the ONNX nodes whose names match, such as '/head/*', on that device.",
+                    .repeats = true},
     [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
                     "The CPU kernels' instruction set: avx512, avx2 or generic. Default: the best "
                     "that the processor has."},
