@@ -1,4 +1,4 @@
-"""Time weft beside ONNX Runtime, or two devices beside two processes, as a Markdown table.
+"""Time weft beside ONNX Runtime, or two devices beside two processes or one, as a Markdown table.
 
 The two sides take turns for several rounds, so that both meet the same changes of load and clock.
 Each turn loads the model afresh and warms it up; no thread of one side outlives its turn. A time
@@ -44,9 +44,9 @@ class Comparison:
 
 
 def time_weft(
-    weft: Path, model: Path, inputs: Path, devices: str, threads: int, runs: int
+    weft: Path, model: Path, inputs: Path, devices: str, threads: int, runs: int, *more: str
 ) -> float:
-    placement = "--devices", devices, "--threads", str(threads)
+    placement = "--devices", devices, "--threads", str(threads), *more
     output = run_weft(weft, "bench", model, "-i", inputs, *placement, "--runs", runs, "--json")
     try:
         return float(json.loads(output)["median_ms"])
@@ -96,6 +96,16 @@ def against_processes(options: argparse.Namespace, name: str, scratch: Path) -> 
     )
 
 
+def against_one_device(options: argparse.Namespace, name: str, scratch: Path) -> Comparison:
+    model, file = zoo.model_file(options.zoo, name), scratch / "inputs.npz"
+    zoo.write_inputs(file, name, options.batch, options.tokens)
+    job, threads = (options.weft, model, file), options.threads
+    return Comparison(
+        lambda runs: time_weft(*job, "cpu:0,cpu:1", threads, runs, "--strategy", "pipeline"),
+        lambda runs: time_weft(*job, "cpu", threads // 2, runs),
+    )
+
+
 def measure(comparison: Comparison, rounds: int, runs: int | None) -> list[str]:
     """The table's cells: both times, then the ratio of speeds and its range."""
     if runs is None:
@@ -124,7 +134,7 @@ def processor() -> str:
 
 def print_conditions(options: argparse.Namespace) -> None:
     versions = run_weft(options.weft, "--version").strip()
-    if not options.scaling:
+    if not options.scaling and not options.pipeline:
         versions += f", ONNX Runtime {onnxruntime.__version__}"
     print(f"{processor()}; {platform.system()} {platform.machine()}; {versions}.")
     print(f"Batch {options.batch}, {options.threads} threads in all, {options.rounds} rounds.\n")
@@ -136,19 +146,29 @@ def parse_options() -> argparse.Namespace:
     )
     zoo.add_names_argument(parser, DEFAULT_MODELS)
     add_location_arguments(parser)
-    parser.add_argument("--batch", type=zoo.positive, help="default: 1, or 8 with --scaling")
+    parser.add_argument(
+        "--batch", type=zoo.positive, help="default: 1; 8 with --scaling, 16 with --pipeline"
+    )
     parser.add_argument("--tokens", type=zoo.positive, default=zoo.DEFAULT_TOKENS)
     parser.add_argument("--threads", type=zoo.positive, default=2, help="in all (default: 2)")
     parser.add_argument("--rounds", type=zoo.positive, default=5, help="default: 5")
     parser.add_argument("--runs", type=zoo.positive, help="per turn (default: about a second's)")
-    parser.add_argument(
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
         "--scaling",
         action="store_true",
         help="time cpu:0,cpu:1 beside two simultaneous processes, each with half of the batch "
         "and of the threads",
     )
+    mode.add_argument(
+        "--pipeline",
+        action="store_true",
+        help="time a pipeline of two stages on cpu:0,cpu:1 beside one such device",
+    )
     options = parser.parse_args()
-    options.batch = options.batch or (8 if options.scaling else 1)
+    options.batch = options.batch or (8 if options.scaling else 16 if options.pipeline else 1)
+    if options.pipeline and options.threads % 2:
+        parser.error("--pipeline gives each device half of --threads, so that must be even")
     if options.scaling and (options.batch % 2 or options.threads % 2):
         parser.error("--scaling halves --batch and --threads, so both must be even")
     return options
@@ -159,6 +179,8 @@ def main() -> None:
     print_conditions(options)
     if options.scaling:
         compare, titles = against_processes, ("Two devices, ms", "Two processes, ms")
+    elif options.pipeline:
+        compare, titles = against_one_device, ("Two stages, ms", "One device, ms")
     else:
         compare, titles = against_onnxruntime, ("weft, ms", "ONNX Runtime, ms")
     print_heading("Model", *titles, "Speed ratio", "Range")
