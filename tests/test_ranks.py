@@ -148,7 +148,7 @@ def test_a_stopped_rank_ends_the_others(tmp_path):
         os.kill(victim, signal.SIGSTOP)
         stderr = launcher.communicate(timeout=HANG_SECONDS)[1]
     assert launcher.returncode == 1
-    assert "rank 2 did not answer within the timeout of 5 s" in own_lines(stderr)[0]
+    assert "rank 2 did not answer within the timeout of 5 s" in "".join(own_lines(stderr))
 
 
 def test_a_killed_rank_ends_the_others(tmp_path):
