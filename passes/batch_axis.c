@@ -195,19 +195,10 @@ static int64_t search(Sharding *sharding, const InputAxes *inputs, int *axes) {
     return best.samples;
 }
 
-static int count_partial_sums(const Sharding *sharding) {
-    int count = 0;
-    for (int i = 0; i < sharding->graph->value_count; i++)
-        count += sharding->states[i].kind == STATE_PARTIAL;
-    return count;
-}
-
-/* Such as the texts that a batch of pictures is compared with. An axis that would make new partial
- * sums is left alone: it may be one that each sample's result is summed along. */
+/* Such as the texts that a batch of pictures is compared with. */
 static void choose_second_batch(Sharding *sharding, const int *axes) {
     const Graph *graph = sharding->graph;
     int64_t samples = sharding->samples.total;
-    int partial_sums = count_partial_sums(sharding);
     double most = second_batch_gain * divided_work(sharding);
     Dim best = 0;
     for (int input = 0, tried = 0; input < graph->input_count; input++) {
@@ -218,7 +209,7 @@ static void choose_second_batch(Sharding *sharding, const int *axes) {
         sharding->second_length = length;
         sharding_propagate(sharding, axes, samples);
         double work = divided_work(sharding);
-        if (work > most && count_partial_sums(sharding) <= partial_sums) {
+        if (work > most) {
             most = work;
             best = length;
         }

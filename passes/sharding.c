@@ -51,7 +51,18 @@ bool sharding_create(Sharding *sharding, const Graph *graph, const PassOptions *
     return made;
 }
 
+static bool has_sure_samples(const Sharding *sharding, const Node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        State state = state_of(sharding, node->inputs[i]);
+        if (state.per_sample || (is_sharded(state) && !state.is_guess &&
+                                 is_sharded(sharding->decisions[node->id].wanted[i])))
+            return true;
+    }
+    return false;
+}
+
 void decide(Sharding *sharding, const Node *node, WorkKind work, State result) {
+    result.is_guess = is_sharded(result) && !has_sure_samples(sharding, node);
     sharding->decisions[node->id].work = work;
     sharding->decisions[node->id].device = result.device;
     for (int i = 0; i < node->output_count; i++)
@@ -116,9 +127,27 @@ static State at_label(State state, const int *labels, const Value *value, int la
     return replicated;
 }
 
+/* Terms round differently from the whole sum. That is allowed across samples, but a guess may have
+ * cut an axis within one. */
+static bool rounds_by_guess(const Sharding *sharding, const Node *node, const AxisRule *rule,
+                            int label) {
+    if (!dtype_is(dtype_of(node->outputs), FAMILY_FLOAT) ||
+        (rule->partial != COMBINE_SUM && rule->partial != COMBINE_PRODUCT))
+        return false;
+    for (int i = 0; i < node->input_count; i++) {
+        State state = state_of(sharding, node->inputs[i]);
+        if (is_sharded(state) && !state.is_guess && rule_input(rule, i)[state.axis] == label)
+            return false;
+    }
+    return true;
+}
+
 static bool divide_by_label(Sharding *sharding, const Node *node, const AxisRule *rule, int label,
                             State state) {
     if (label == AXIS_WHOLE)
+        return false;
+    State result = at_label(state, rule->output, node->outputs, label);
+    if (!is_sharded(result) && rounds_by_guess(sharding, node, rule, label))
         return false;
     /* Lengths that may differ at run time have to meet whole, so that their check sees them. */
     Dim length = axis_length(sharding, state, state.partition->total);
@@ -130,7 +159,6 @@ static bool divide_by_label(Sharding *sharding, const Node *node, const AxisRule
     for (int i = 0; i < node->input_count; i++)
         sharding->decisions[node->id].wanted[i] =
             at_label(state, rule_input(rule, i), node->inputs[i], label);
-    State result = at_label(state, rule->output, node->outputs, label);
     decide(sharding, node, WORK_SHARDS,
            is_sharded(result) ? result : (State){STATE_PARTIAL, .combine = rule->partial});
     return true;
@@ -276,6 +304,7 @@ static void deal_second_batch(Sharding *sharding, const int *axes) {
             sharding->partitions[sharding->partition_count++] = &sharding->second;
         }
         sharding->states[input->id] = sharded(&sharding->second, 0, 1, 1);
+        sharding->states[input->id].is_guess = true;
     }
 }
 

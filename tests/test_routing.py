@@ -194,3 +194,15 @@ def test_two_batches_of_different_lengths():
         p = MatMul(pictures, w) t = Tanh(texts) }"""
     inputs = {"pictures": floats(SAMPLES, 40, 6), "texts": floats(7, 30, 6)}
     check(text, inputs, ["MatMul", "Tanh"])
+
+
+def test_a_sum_within_samples_is_not_cut_by_a_guess():
+    """The zeros' first axis is as long as the batch, but the samples are on the second."""
+    text = """g (float[N,6] x, int64[K,2] places, float[K,6] rows) => (y, z) {
+        y = MatMul(x, w) size = Constant<value_ints=[5,5,6]>() zeros = ConstantOfShape(size)
+        filled = ScatterND<reduction="add">(zeros, places, rows) z = ReduceSum(filled, at0) }"""
+    places = RANDOM.integers(0, SAMPLES, (60, 2))
+    inputs = {"x": floats(SAMPLES, 6), "places": places, "rows": floats(60, 6)}
+    model = parse_model(text, {"w": WEIGHTS["w"], "at0": WEIGHTS["at0"]})
+    together = run_model(model, inputs, device_list(3), "--batch-axis", "x=0")
+    assert_same_bits(together.outputs, run_model(model, inputs).outputs)
