@@ -56,6 +56,8 @@ static const Function functions[] = {
     {FN_EXP, exp, 3, .flushes = true},
     {FN_LOG, log, 2},
     {FN_ERF, erf, 3},
+    {FN_SIN, sin, 1},
+    {FN_COS, cos, 1},
     {FN_TANH, tanh, 3},
     {FN_SIGMOID, sigmoid, 4, .flushes = true},
     {FN_SILU, silu, 4, .flushes = true},

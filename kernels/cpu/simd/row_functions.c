@@ -22,25 +22,58 @@ SIMD_INLINE Vec quantize(Vec x, Vec scale, Vec zero, float low, float high) {
     return vec_select(vec_is_nan(level), vec_zero(), level);
 }
 
+/* sin(x + phase * pi), in double. The C library takes the lanes that are 0, whose sign must stay,
+ * or so large that a multiple of pi's short first part is no longer exact. */
+SIMD_INLINE Vec sinusoid(Vec x, float phase, float (*library)(float)) {
+    typedef double Wide __attribute__((vector_size(2 * sizeof(Vec))));
+    const double pi_high = 0x1.921fb544p1, pi_low = 0x1.0b4611a626331p-33;
+    VecMask usual = vec_less(vec_zero(), vec_abs(x)) & vec_less(vec_abs(x), vec_splat(0x1p18f));
+    Vec half_turns = vec_round(vec_select(usual, x, vec_zero()) * (float)M_1_PI + phase);
+    Wide multiple = __builtin_convertvector(half_turns - phase, Wide);
+    Wide r = __builtin_convertvector(x, Wide) - multiple * pi_high - multiple * pi_low;
+    Wide series = {0};
+    UNROLLED
+    for (int k = 13; k > 1; k -= 2)
+        series = (series + 1) * (r * r) * (-1.0 / (k * (k - 1)));
+    Vec y = __builtin_convertvector(r + r * series, Vec);
+    y = if_zero(vec_from_int(vec_to_int(half_turns) & 1), y, -y);
+    Vec unusual = vec_select(usual, vec_zero(), vec_splat(1));
+    if (vec_sum(unusual) > 0)
+        for (int lane = 0; lane < VEC_LANES; lane++)
+            if (unusual[lane] > 0)
+                y[lane] = library(x[lane]);
+    return y;
+}
+
+/* The bits of x truncated to int32. It saturates, and NaN gives 0. */
+SIMD_INLINE Vec int32_bits(Vec x) {
+    VecMask below_top = vec_less(x, vec_splat(0x1p31f));
+    VecInt whole = vec_to_int(vec_select(below_top, vec_max(vec_splat(-0x1p31f), x), vec_zero()));
+    VecInt top = (VecInt){0} + INT32_MAX;
+    return vec_select(vec_less_equal(vec_splat(0x1p31f), x), (Vec)top, (Vec)whole);
+}
+
 /* X(function, formula of x, a and b), on float32. The activations join them. */
-#define FLOAT_FUNCTIONS(X)    \
-    X(ADD, vec_add(x, a))     \
-    X(SUB, vec_sub(x, a))     \
-    X(MUL, vec_mul(x, a))     \
-    X(DIV, vec_div(x, a))     \
-    X(POW, vec_pow(x, a))     \
-    X(MIN, vec_min_nan(x, a)) \
-    X(MAX, vec_max_nan(x, a)) \
-    X(NEG, -x)                \
-    X(ABS, vec_abs(x))        \
-    X(SIGN, sign(x))          \
-    X(FLOOR, vec_floor(x))    \
-    X(CEIL, vec_ceil(x))      \
-    X(ROUND, vec_round(x))    \
-    X(SQRT, vec_sqrt(x))      \
-    X(EXP, vec_exp(x))        \
-    X(LOG, vec_log(x))        \
-    X(ERF, vec_erf(x))        \
+#define FLOAT_FUNCTIONS(X)          \
+    X(ADD, vec_add(x, a))           \
+    X(SUB, vec_sub(x, a))           \
+    X(MUL, vec_mul(x, a))           \
+    X(DIV, vec_div(x, a))           \
+    X(POW, vec_pow(x, a))           \
+    X(MIN, vec_min_nan(x, a))       \
+    X(MAX, vec_max_nan(x, a))       \
+    X(NEG, -x)                      \
+    X(ABS, vec_abs(x))              \
+    X(SIGN, sign(x))                \
+    X(FLOOR, vec_floor(x))          \
+    X(CEIL, vec_ceil(x))            \
+    X(ROUND, vec_round(x))          \
+    X(SQRT, vec_sqrt(x))            \
+    X(EXP, vec_exp(x))              \
+    X(LOG, vec_log(x))              \
+    X(ERF, vec_erf(x))              \
+    X(SIN, sinusoid(x, 0, sinf))    \
+    X(COS, sinusoid(x, 0.5f, cosf)) \
     X(SOFTPLUS, vec_softplus(x))
 
 /* X(function, label, type of the result, types of x, a and b, formula) */
@@ -58,6 +91,7 @@ SIMD_INLINE Vec quantize(Vec x, Vec scale, Vec zero, float low, float high) {
     X(CAST, from_u8, F32, U8, U8, U8, x)                                             \
     X(CAST, from_i8, F32, I8, I8, I8, x)                                             \
     X(CAST, from_i32, F32, I32, I32, I32, x)                                         \
+    X(CAST, to_i32, I32, F32, F32, F32, int32_bits(x))                               \
     X(QUANTIZE, u8, U8, F32, F32, U8, quantize(x, a, b, 0, UINT8_MAX))               \
     X(QUANTIZE, i8, I8, F32, F32, I8, quantize(x, a, b, INT8_MIN, INT8_MAX))         \
     X(DEQUANTIZE, u8, F32, U8, F32, U8, vec_mul(x - b, a))                           \
@@ -76,8 +110,9 @@ SIMD_INLINE Vec load_lanes(DType dtype, const void *row, int64_t first, int coun
     return vec_from_int(dtype == DTYPE_I8 ? vec_load_i8(bytes) : vec_load_u8(bytes));
 }
 
+/* An int32 result comes as its bits, since a float cannot hold every one. */
 SIMD_INLINE void store_lanes(DType dtype, void *row, int64_t first, int count, Vec v) {
-    if (dtype == DTYPE_F32) {
+    if (dtype == DTYPE_F32 || dtype == DTYPE_I32) {
         vec_store_upto((float *)row + first, v, count);
         return;
     }
