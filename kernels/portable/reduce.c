@@ -114,21 +114,32 @@ static bool prepare_reduce(CpuKernel *kernel, Error *error) {
     return divide_work(kernel, &division, error);
 }
 
-static void scan_lines(const Work *work, int64_t begin, int64_t end) {
+SPECIALIZED void scan_lines_as(Combine combine, DType dtype, const Work *work, int64_t begin,
+                               int64_t end) {
     const Attrs *attrs = work->attrs;
-    DType dtype = work->inputs[0].dtype, wide = wide_type(dtype);
     Lines lines = lines_along(&work->inputs[0].shape, attrs->axis);
-    Number identity = combine_identity(attrs->combine, dtype);
+    Number identity = combine_identity(combine, dtype);
     for (int64_t line = begin; line < end; line++) {
         int64_t start = line_start(&lines, line);
         Number total = identity;
         for (int64_t i = 0; i < lines.length; i++) {
             int64_t offset = start + (attrs->scan.reverse ? lines.length - 1 - i : i) * lines.inner;
             Number before = total, term = load_number(dtype, work->in[0], offset);
-            total = combine_numbers(attrs->combine, wide, total, term);
+            total = combine_numbers(combine, wide_type(dtype), total, term);
             store_number(dtype, work->out[0], offset, attrs->scan.exclusive ? before : total);
         }
     }
+}
+
+static void scan_lines(const Work *work, int64_t begin, int64_t end) {
+    Combine combine = work->attrs->combine;
+    DType dtype = work->inputs[0].dtype;
+    if (combine == COMBINE_SUM && dtype == DTYPE_F32)
+        scan_lines_as(COMBINE_SUM, DTYPE_F32, work, begin, end);
+    else if (combine == COMBINE_SUM && dtype == DTYPE_I64)
+        scan_lines_as(COMBINE_SUM, DTYPE_I64, work, begin, end);
+    else
+        scan_lines_as(combine, dtype, work, begin, end);
 }
 
 static bool prepare_scan(CpuKernel *kernel, Error *error) {
