@@ -58,6 +58,9 @@ static Value *widen_node(Rewriter *rw, const Node *node) {
     const Value *result = node->outputs;
     if (function_of(result) == FN_CAST && dtype_of(result) == DTYPE_F32)
         return unrounded(rw, argument(result, FN_CAST, 0));
+    Value *tested = unrounded(rw, argument(result, FN_IS_NAN, 0));
+    if (tested)
+        return b_unary(b, FN_IS_NAN, tested);
     if (!is_half(result) || !gains_by_widening(rw, node))
         return NULL;
     Value **inputs = REWRITER_NEW(rw, Value *, node->input_count);
