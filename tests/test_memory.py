@@ -75,6 +75,16 @@ def test_the_cases_hold_in_every_layout(name, layout):
     assert_close(run.outputs, load_arrays(folder / "expected.npz"))
 
 
+@pytest.mark.parametrize("options", [("--micro-batch", 1), ("--strategy", "pipeline")])
+@pytest.mark.parametrize("name", ["across_batch", "rois", "scores"])
+def test_pieces_and_stages_span_ranks(name, options):
+    folder = CASES / name
+    inputs = load_arrays(folder / "inputs.npz")
+    run = run_model(folder / "model.onnx", inputs, "cpu", *options, ranks=2)
+    assert_close(run.outputs, load_arrays(folder / "expected.npz"))
+    assert {args["device"] for args in run.nodes()} == {"rank0/cpu", "rank1/cpu"}
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", ["rois", "targets"])
 def test_a_bad_index_gets_the_same_message_in_every_layout(name, layout):

@@ -197,6 +197,13 @@ def test_a_bad_index_names_the_first_such_sample(layout, tmp_path):
     assert "12" in message
 
 
+def test_the_samples_are_spread_over_ranks():
+    model, inputs = classifier(), {"x": random(70, 3, 8, 8), "t": random(1)}
+    run = run_model(model, inputs, "cpu", "--rebatch", ranks=2)
+    assert {args["device"] for args in run.nodes("MatMul")} == {"rank0/cpu", "rank1/cpu"}
+    assert_same_bits(run.outputs, run_model(model, inputs, "cpu", "--rebatch").outputs)
+
+
 def test_pictures_form_a_batch_and_the_axes_are_told(tmp_path):
     text = "g (float[1,3,4,4] x) => (float[1,3] y) { y = ReduceMax<axes=[2,3], keepdims=0>(x) }"
     colours = [(255, 0, 0), (0, 255, 0), (0, 0, 255)]
