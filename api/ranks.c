@@ -64,12 +64,6 @@ bool read_timeout(const weft_options *options, Watch *watch, Error *error) {
     return true;
 }
 
-void start_call(Watch *watch) {
-    watch_start(watch);
-    if (watch->peers)
-        peers_start(watch->peers);
-}
-
 bool ranks_collect(Peers *peers, Topic topic, bool ok, const void *mine, size_t bytes, void *all,
                    Error *error) {
     const Statement *statements = peers_meet(peers, topic, ok, (Statement){mine, bytes}, error);
@@ -94,7 +88,7 @@ weft_status weft_ranks_agree(const weft_communicator *communicator, weft_status 
               read_timeout(options, &watch, error);
     if (status != WEFT_OK)
         *error = failure;
-    start_call(&watch);
+    watch_start(&watch);
     ok = peers_agree(watch.peers, TOPIC_AGREE, ok && status == WEFT_OK, error);
     ranks_close(&watch);
     return status_of(ok);

@@ -13,9 +13,6 @@ void ranks_close(Watch *watch);
 /* Reads the option timeout into the watch. */
 bool read_timeout(const weft_options *options, Watch *watch, Error *error);
 
-/* Begins a public call, with or without peers. */
-void start_call(Watch *watch);
-
 /* `ok` where there are no peers; else whether it is true on all ranks. */
 static inline bool ranks_agree(Peers *peers, Topic topic, bool ok, Error *error) {
     return peers ? peers_agree(peers, topic, ok, error) : ok;

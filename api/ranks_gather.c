@@ -119,7 +119,7 @@ weft_status weft_ranks_all_gather(const weft_communicator *communicator, const w
     bool valid = GIVEN(whole) && check_part(part, axis, error) &&
                  options_check(options, (const char *const[]){"timeout", NULL}, error) &&
                  read_timeout(options, &watch, error);
-    start_call(&watch);
+    watch_start(&watch);
     Ranges ranges;
     bool ok = agree_on_ranges(watch.peers, valid, part, (int)axis, &ranges, error) && valid &&
               gather(watch.peers, &ranges, part->tensor.data, whole, error);

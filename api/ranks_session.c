@@ -24,7 +24,7 @@ bool agree_on_setting(SessionRanks *ranks, bool ok, const Model *model, const we
         state_options(options, keys, &facts);
         hash_bytes(&ranks->identity, facts.data, facts.length);
     }
-    start_call(&ranks->watch);
+    watch_start(&ranks->watch);
     return compare_facts(ranks->watch.peers, TOPIC_CREATE, ok, &facts, error);
 }
 
@@ -75,11 +75,6 @@ bool agree_on_inputs(SessionRanks *ranks, Topic topic, bool ok, const Model *mod
                        error);
 }
 
-void ranks_try_again(SessionRanks *ranks) {
-    if (ranks->watch.peers)
-        peers_start(ranks->watch.peers);
-}
-
 bool agree_on_plan(SessionRanks *ranks, const Compiled *compiled, Error *error) {
     Peers *peers = ranks->watch.peers;
     if (!peers)
@@ -105,7 +100,7 @@ void restate_on_first_rank(SessionRanks *ranks, Executor *executor,
         restate(context, error);
         return;
     }
-    ranks_try_again(ranks);
+    watch_resume(&ranks->watch);
     if (ranks->feeds_shares && !shares_complete(&ranks->shares, NULL, error))
         return;
     if (peers_rank(peers) == 0) {

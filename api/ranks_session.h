@@ -32,9 +32,6 @@ bool agree_on_executor(SessionRanks *ranks, bool ok, Compiler *compiler, Arena *
 bool agree_on_inputs(SessionRanks *ranks, Topic topic, bool ok, const Model *model, Feed *feed,
                      Error *error);
 
-/* Lets the ranks meet again after a failure that all of them have. This one does not meet. */
-void ranks_try_again(SessionRanks *ranks);
-
 /* `compiled` is null after a failure. On success the feed has all that the plan reads. */
 bool agree_on_plan(SessionRanks *ranks, const Compiled *compiled, Error *error);
 

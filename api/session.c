@@ -185,9 +185,17 @@ static const Compiled *confirm_plan(weft_session *session, const Compiled *compi
 
 static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
     text_release(&session->trace);
-    if (!compiled || !compiled_run(&session->compiler, compiled, &session->feed, session->results,
-                                   session->traces ? &session->trace : NULL, error))
+    if (!compiled)
         return false;
+    bool ran = compiled_run(&session->compiler, compiled, &session->feed, session->results,
+                            session->traces ? &session->trace : NULL, error);
+    /* Between rounds, one rank can run out of memory without the others. */
+    bool may_differ = compiled->rounds && (ran || error->status == STATUS_NO_MEMORY);
+    if (!(may_differ ? ranks_agree(session->ranks.watch.peers, TOPIC_PLAN, ran, error) : ran)) {
+        if (ran)
+            release_results(session);
+        return false;
+    }
     if (session->ranks.feeds_shares)
         shares_keep_own(&session->ranks.shares, compiled, session->results);
     return true;
@@ -201,11 +209,13 @@ static bool run_leaner_plans(weft_session *session, const Compiled *compiled, Er
         leaner.strategy.reserve =
             compiled->spare_bytes + leaner.strategy.limits[0] / RESERVE_STEPS + 1;
         executor_clear(leaner.executor);
-        ranks_try_again(&session->ranks);
+        watch_resume(&session->ranks.watch);
         Error refusal;
         compiled = confirm_plan(
             session, plan_cache_fall_back(&session->plans, &leaner, &session->feed, &refusal),
             &refusal);
+        if (!compiled && refusal.status == STATUS_RANK_LOST)
+            *error = refusal;
         if (!compiled)
             return false;
         if (run_plan(session, compiled, error))
@@ -224,12 +234,11 @@ static bool compute_results(weft_session *session, Error *error) {
     if (compiled && error->status == STATUS_NO_MEMORY) {
         /* What earlier runs have left on the devices may be all that is in the way. */
         executor_clear(compiler->executor);
-        ranks_try_again(&session->ranks);
         if (run_plan(session, compiled, error))
             return true;
     }
     if (compiled && plan_cache_can_fall_back(plans, error->status)) {
-        ranks_try_again(&session->ranks);
+        watch_resume(&session->ranks.watch);
         compiled = confirm_plan(
             session, plan_cache_fall_back(plans, compiler, &session->feed, error), error);
         if (run_plan(session, compiled, error))
@@ -275,7 +284,7 @@ weft_status weft_session_run(weft_session *session, const weft_binding *inputs, 
         return WEFT_BAD_ARGUMENT;
     const Model *model = session->compiler.model;
     pthread_mutex_lock(&session->turn);
-    start_call(&session->ranks.watch);
+    watch_start(&session->ranks.watch);
     bool fed = (input_count == 0 || GIVEN(inputs)) && (output_count == 0 || GIVEN(outputs)) &&
                options_check(options, (const char *const[]){NULL}, error) &&
                bind_inputs(model, inputs, input_count, true, &session->feed, error) &&
@@ -330,7 +339,7 @@ weft_status weft_session_inspect(weft_session *session, const weft_binding *inpu
     int stage = 0;
     Text listing = {0};
     pthread_mutex_lock(&session->turn);
-    start_call(&ranks->watch);
+    watch_start(&ranks->watch);
     bool fed = (input_count == 0 || GIVEN(inputs)) &&
                options_check(options, (const char *const[]){"after", NULL}, error) &&
                find_stage(option_text(options, "after"), &stage, error) &&

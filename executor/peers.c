@@ -261,11 +261,12 @@ static bool swap_statements(Peers *peers, Topic topic, Statement mine) {
            finish_round(peers, topic, mine.data, mine.bytes > INLINE_BYTES ? mine.bytes : 0);
 }
 
-/* A failure that all ranks have alike is not any one's. */
+/* A failure that all ranks have alike is not any one's, and nor is bad data that a node finds. */
 static bool take_failure(Peers *peers, int failed) {
     Status status = (Status)peers->headers[failed].status;
     const char *message = peers->statements[failed].data;
-    for (int rank = 0; rank < peers_count(peers); rank++)
+    bool is_bad_data = status == STATUS_BAD_INPUT && peers->headers[failed].topic == TOPIC_STEPS;
+    for (int rank = 0; !is_bad_data && rank < peers_count(peers); rank++)
         if (peers->headers[rank].status == STATUS_OK ||
             strcmp(peers->statements[rank].data, message) != 0)
             return FAIL(&peers->failure, status, "rank %d: %s", failed, message);

@@ -337,6 +337,8 @@ static bool take_inputs(Plan *plan, const Type *types, const void *const *inputs
 bool plan_run(Plan *plan, const Type *types, const void *const *inputs, Tensor *outputs,
               Text *trace, Error *error) {
     Block *root = &plan->root;
+    if (plan->peers && plan->executor->watch)
+        watch_resume(plan->executor->watch);
     if (trace)
         plan->start = monotonic_time();
     if (!take_inputs(plan, types, inputs, error))

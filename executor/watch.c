@@ -48,6 +48,14 @@ void watch_start(Watch *watch) {
     watch->caller = pthread_self();
     watch->next_poll = now + POLL_NANOSECONDS;
     atomic_store(&watch->cause, STOP_NONE);
+    watch_resume(watch);
+}
+
+void watch_resume(Watch *watch) {
+    int elsewhere = STOP_ELSEWHERE;
+    atomic_compare_exchange_strong(&watch->cause, &elsewhere, STOP_NONE);
+    if (watch->peers)
+        peers_start(watch->peers);
 }
 
 bool watch_check(Watch *watch, Error *error) {

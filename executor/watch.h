@@ -25,6 +25,9 @@ typedef struct Watch {
 /* Begins a call on this thread, and forgets an earlier cancellation. */
 void watch_start(Watch *watch);
 
+/* Lets the call go on after a failure that all ranks know of. */
+void watch_resume(Watch *watch);
+
 /* Safe in any thread and in a signal handler. */
 void watch_cancel(Watch *watch);
 

@@ -91,6 +91,30 @@ def test_a_bad_index_gets_the_message_of_one_device_once(name):
     assert own_lines(weft(*arguments, status=1, ranks=3).stderr) == expected
 
 
+def test_the_stages_of_a_pipeline_take_turns_with_their_pieces():
+    text = "g (float[N,64] x) => (z) { a = MatMul(x, v) b = Tanh(a) z = MatMul(b, w) }"
+    model, inputs = parse_model(text, {"v": floats(64, 64), "w": floats(64, 64)}), floats(4, 64)
+    run = run_model(model, {"x": inputs}, "cpu", "--strategy=pipeline", "--micro-batch=1", ranks=2)
+    assert_same_bits(run.outputs, run_model(model, {"x": inputs}).outputs)
+    first = [args for args in run.nodes() if args["device"] == "rank0/cpu"]
+    turns = [args["ops"] for args in first if args["kernel"] == "send" or "MatMul" in args["ops"]]
+    assert ["MatMul" in ops for ops in turns] == [True, False] * 4
+
+
+def test_rebatching_blames_the_same_sample(tmp_path):
+    text = "g (int64[1,2] at) => (z) { z = Gather(table, at) }"
+    at = np.ones((200, 2), np.int64)
+    model = parse_model(text, {"table": floats(5, 3)})
+    expected = run_model(model, {"at": at}, "cpu", "--rebatch").outputs
+    assert_same_bits(run_model(model, {"at": at}, "cpu", "--rebatch", ranks=3).outputs, expected)
+    at[151, 1] = 5
+    np.save(tmp_path / "at.npy", at)
+    arguments = "run", model_file(model, tmp_path), "-i", tmp_path / "at.npy", "--rebatch"
+    expected = weft(*arguments, status=1).stderr.splitlines()
+    assert "151" in expected[-1]
+    assert own_lines(weft(*arguments, status=1, ranks=3).stderr) == expected
+
+
 def test_bench_and_inspect_speak_once():
     arguments = CASES / "quantized" / "model.onnx", "--shape", "4x3x32x32"
     figures = json.loads(weft("bench", *arguments, "--runs", 3, "--json", ranks=3).stdout)

@@ -355,13 +355,17 @@ static void an_all_gather_checks_the_other_axes(void **state) {
 
 /* ---- Stopping ---- */
 
-/* Each meeting is one send to each of the two others; that on the inputs takes a second round. */
+/* In a run whose plan exists, the ranks meet on the inputs, in two rounds, and on the plan. A round
+ * is one send to each of the two others. */
 enum { SENDS_BEFORE_STEPS = 2 * (2 + 1) };
 
 static void fall_silent(Rank *rank, void *context) {
     Job *job = open_on(rank, context);
+    if (!job)
+        return;
+    job_run(job);
     rank->sends_left = rank->rank == 2 ? SENDS_BEFORE_STEPS : -1;
-    for (int run = 0; job && run < 2; run++)
+    for (int run = 0; run < 2; run++)
         rank_did(rank, job_run(job));
 }
 
@@ -384,6 +388,7 @@ static void cancel_then_run(Rank *rank, void *context) {
     Job *job = open_on(rank, scene);
     if (!job)
         return;
+    job_run(job);
     rank->sends_left = rank->rank == 1 ? scene->variant : -1;
     rank->trip = cancel;
     rank->trip_context = job->session;
