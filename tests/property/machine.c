@@ -101,6 +101,10 @@ Evaluator machine_evaluator(void) {
     return cpu_evaluator(machine.devices[0][0]);
 }
 
+const Target *machine_target(void) {
+    return machine.devices[0][0]->target;
+}
+
 int machine_waits(void) {
     return machine.waits;
 }

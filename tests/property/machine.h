@@ -10,6 +10,7 @@ enum { MOST_DEVICES = 5, MOST_STREAMS = 3, MOST_PIECES = 8 };
 void machine_open(void);
 void machine_close(void);
 Evaluator machine_evaluator(void);
+const Target *machine_target(void);
 
 typedef struct {
     int devices, streams;

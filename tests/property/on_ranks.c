@@ -34,13 +34,13 @@ static void play_rank(Rank *rank, void *context) {
     Error *error = &scene->errors[rank->rank];
     int count = scene->setup.devices, each = count / rank->communicator.rank_count;
     int first = rank->rank * each;
-    Device *devices[MOST_DEVICES], stand_in = {.streams = scene->setup.streams};
+    Device *devices[MOST_DEVICES],
+        stand_in = {.target = machine_target(), .streams = scene->setup.streams};
     for (int i = 0; i < count; i++)
         devices[i] = &stand_in;
     for (int i = first; i < first + each; i++) {
         devices[i] = cpu_backend.open(&(DeviceOptions){i, 1, INT16_MAX, stand_in.streams}, error);
         require(devices[i] != NULL, error->message);
-        stand_in.target = devices[i]->target;
     }
     Watch watch = {0};
     Executor *executor = executor_create(devices, count, cpu_evaluator(devices[first]), error);
