@@ -420,7 +420,9 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
         {"memory_limit", (double)session->compiler.strategy.limits[0]},
         {"peak_bytes", (double)peak_bytes(session, NULL)},
         {device_peak >= 0 ? name : "peak_bytes", (double)device_peak},
-        {"divided_share", latest ? divided_share(latest->graph, plan_sizes(latest->plan)) : 0},
+        {"divided_share", latest && session->devices.count > 1
+                              ? divided_share(latest->graph, plan_sizes(latest->plan))
+                              : 0},
     };
     pthread_mutex_unlock(&session->turn);
     for (int i = 0; i < COUNT_OF(figures); i++) {

@@ -244,7 +244,7 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   peak_bytes        the most that has counted against it on any device of this process so far;
  *                     "peak_bytes:cpu:1" tells it of one device
  *   divided_share     of the latest run's work, from 0 to 1: what is neither replicated nor done by
- *                     one device for all the samples */
+ *                     one device for all the samples; 0 on one device */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);
 
 /* ---- Ranks: several processes, on one machine or many ---- */

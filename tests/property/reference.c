@@ -2,16 +2,6 @@
 
 #include "graph/descriptor.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-void require(bool succeeded, const char *message) {
-    if (succeeded)
-        return;
-    fprintf(stderr, "the test itself is broken: %s\n", message);
-    exit(2);
-}
-
 void *take_memory(Arena *arena, int64_t count, size_t size) {
     void *memory = arena_array(arena, (size_t)count + 1, size);
     require(memory != NULL, "out of memory");

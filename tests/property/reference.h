@@ -5,6 +5,9 @@
 
 #include "graph/graph.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 enum { MOST_VALUES = 4096, MOST_SIZES = 4096 };
 
 typedef struct {
@@ -16,7 +19,12 @@ typedef struct {
 } Reference;
 
 /* Ends the program unless something that no test is about has succeeded. */
-void require(bool succeeded, const char *message);
+static inline void require(bool succeeded, const char *message) {
+    if (succeeded)
+        return;
+    fprintf(stderr, "the test itself is broken: %s\n", message);
+    exit(2);
+}
 
 /* Zeroed memory. */
 void *take_memory(Arena *arena, int64_t count, size_t size);
