@@ -95,14 +95,15 @@ static double divided_fraction(const Sharding *sharding, const Node *node) {
     return is_sharded(state);
 }
 
-/* Work on single samples is divided only as far as other devices have the like. Else the columns of
- * a table, which a model takes apart, would pass for samples. */
+/* Work on single samples is divided only as far as other devices have the like at the same time.
+ * Else the columns of a table or the steps of a sequence, which a model takes apart, would pass for
+ * samples. */
 static double divided_local_work(const Sharding *sharding) {
     double work[MAX_DEVICES] = {0};
     for (int i = 0; i < sharding->graph->node_count; i++) {
         const Node *node = sharding->graph->nodes[i];
         State state = node->output_count ? state_of(sharding, node->outputs) : (State){0};
-        if (state.per_sample)
+        if (state.per_sample && !state.waits)
             work[state.device] += node_cost(node);
     }
     return evenly_spread(work, sharding->busy_count, 2);

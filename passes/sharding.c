@@ -239,8 +239,12 @@ static bool stay_local(Sharding *sharding, const Node *node) {
     /* These define run-time sizes, which must happen once. */
     if (!largest && node->op != OP_IF && node->op != OP_READ_SIZE)
         return false;
-    decide(sharding, node, WORK_ALONE,
-           largest ? state_of(sharding, largest) : (State){STATE_LOCAL});
+    State result = largest ? state_of(sharding, largest) : (State){STATE_LOCAL};
+    for (int i = 0; i < node->input_count; i++) {
+        State input = state_of(sharding, node->inputs[i]);
+        result.waits |= input.waits || (input.per_sample && input.device != result.device);
+    }
+    decide(sharding, node, WORK_ALONE, result);
     return true;
 }
 

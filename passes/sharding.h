@@ -18,6 +18,7 @@ typedef struct {
     Combine combine; /* of a partial one */
     int device;      /* of a local one */
     bool per_sample; /* of a local one: it was taken from a shard */
+    bool waits; /* of a local one: it follows from another device's, as a recurrence's steps do */
     /* Of a sharded one: only its length says that the axis holds samples, since it follows from no
      * batch input's. */
     bool is_guess;

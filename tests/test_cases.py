@@ -4,6 +4,7 @@ import collections
 import json
 import math
 
+import numpy as np
 import pytest
 from conftest import ROOT, assert_close, load_arrays, run_model, weft
 
@@ -50,6 +51,16 @@ def test_pictures_are_dealt_evenly(name, count):
     for args in run_case(name, count).nodes("Conv"):
         first.setdefault(args["device"], args["shape"][0])
     assert first == {f"cpu:{index}": share for index, share in enumerate(shares) if share}
+
+
+@pytest.mark.parametrize(("steps", "samples"), [(11, 8), (3, 8), (30, 2), (11, 1)])
+def test_a_recurrence_is_cut_by_samples_and_not_by_steps(steps, samples):
+    tokens = np.arange(steps * samples).reshape(steps, samples) % 50
+    run = run_model(CASES / "time_major" / "model.onnx", {"tokens": tokens}, device_list(2))
+    products = [args for args in run.nodes("LSTM") if "matmul" in args["kernel"]]
+    counts = collections.Counter(args["device"] for args in products)
+    assert len(counts) == min(samples, 2)
+    assert min(counts.values()) >= steps
 
 
 def test_rows_go_to_their_pictures():
