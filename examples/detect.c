@@ -1,4 +1,4 @@
-/* Runs the example detector on two blank pictures with a bright square each, over two devices.
+/* Runs the example detector over two devices, on two black pictures with a bright square each.
  *
  *     detect examples/detector/detector.onnx */
 #include <weft.h>

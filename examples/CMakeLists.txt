@@ -1,0 +1,6 @@
+add_executable(detect detect.c)
+target_link_libraries(detect PRIVATE weft_shared)
+
+if(TARGET weft_mpi)
+  add_subdirectory(threshold)
+endif()
