@@ -1,8 +1,8 @@
-/* softmax(q k' * scale + mask) v, with the heads on an axis of their own or merged with the batch.
- * The transposes that this adds cancel against the exporter's. */
+/* softmax(q k' * scale + mask) v, with the heads on an axis of their own or merged with the batch,
+ * or going from one to the other. The transposes that this adds cancel against the exporter's. */
 #include "passes/recognize.h"
 
-enum { MAX_MASKS = 3, MAX_SCORE_STEPS = 6 };
+enum { MAX_MASKS = 3, MAX_SCORE_STEPS = 8 };
 
 /* Adding a number this low gives the same bits as overwriting the score with it. */
 #define SWAMPING_SCORE (-1e30)
@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     const Node *product;
+    const Value *by_head; /* scores or weights [B, H, S, T] next to a reshape to [B * H, S, T] */
     double scale;
     bool scaled; /* a scale has been met, so a mask below it would be scaled too */
     Mask masks[MAX_MASKS];
@@ -25,6 +26,31 @@ typedef struct {
 static bool is_plain_matmul(const Node *node) {
     return node && !node->attrs.matmul.transpose_a && !node->inputs[INPUT_BIAS] &&
            !node->inputs[INPUT_RESIDUAL] && node->attrs.epilogue.activation == FN_NONE;
+}
+
+/* The operand, if the value is a reshape between [B, H, S, T] and [B * H, S, T]. */
+static const Value *before_regrouping(const Value *value, Scores *scores) {
+    const Value *operand = made_by(value, OP_RESHAPE) ? value->node->inputs[0] : NULL;
+    if (!operand || node_has_sizes(value->node) || value->uses != 1)
+        return NULL;
+    const Value *by_head = rank_of(value) == 4 ? value : operand;
+    const Value *merged = rank_of(value) == 4 ? operand : value;
+    if (rank_of(by_head) != 4 || rank_of(merged) != 3 || shape_elements(&merged->type.shape) == 0 ||
+        dim_of(merged, 1) != dim_of(by_head, 2) || dim_of(merged, 2) != dim_of(by_head, 3) ||
+        (scores->by_head && !same_shape(scores->by_head, by_head)))
+        return NULL;
+    scores->by_head = by_head;
+    return operand;
+}
+
+/* An operand that has the heads merged with the batch, with them apart as the scores have. */
+static Value *regroup(Builder *b, Value *x, const Scores *scores) {
+    if (!scores->by_head || rank_of(x) != 3)
+        return x;
+    if (dim_of(x, 0) == 1)
+        return b_insert_axis(b, x, 0);
+    Dim batch = dim_of(scores->by_head, 0), heads = dim_of(scores->by_head, 1);
+    return b_reshape(b, x, SHAPE(batch, heads, dim_of(x, 1), dim_of(x, 2)));
 }
 
 static bool match_scores(const Value *value, Scores *scores);
@@ -50,6 +76,9 @@ static bool match_scores(const Value *value, Scores *scores) {
         scores->product = value->node;
         return true;
     }
+    const Value *regrouped = before_regrouping(value, scores);
+    if (regrouped)
+        return match_scores(regrouped, scores);
     double factor = 1;
     const Value *scaled = scaled_operand(value, &factor);
     if (scaled) {
@@ -65,22 +94,22 @@ static bool match_scores(const Value *value, Scores *scores) {
     return false;
 }
 
-static Value *without_broadcast(Value *value) {
-    return made_by(value, OP_BROADCAST) ? value->node->inputs[0] : value;
+static Value *mask_operand(Rewriter *rw, const Value *old, const Scores *scores) {
+    Value *value = new_value(rw, old);
+    return regroup(&rw->b, made_by(value, OP_BROADCAST) ? value->node->inputs[0] : value, scores);
 }
 
 /* The mask's step on `below`, the masks under it, in place of the scores. A where overwrites those
  * masks too: added to them, it would change which scores tie in a row that is masked throughout. */
-static Value *apply_mask(Rewriter *rw, Mask mask, Value *below) {
+static Value *apply_mask(Rewriter *rw, const Scores *scores, Mask mask, Value *below) {
     const Value *step = mask.step->outputs;
     if (function_of(step) == FN_ADD) {
-        Value *addend = new_value(rw, argument(step, FN_ADD, 1 - mask.scores_side));
-        addend = without_broadcast(addend);
+        Value *addend = mask_operand(rw, argument(step, FN_ADD, 1 - mask.scores_side), scores);
         return below ? b_binary(&rw->b, FN_ADD, below, addend) : addend;
     }
     Value *arguments[MAX_FN_ARGUMENTS];
     for (int i = 0; i < COUNT_OF(arguments); i++)
-        arguments[i] = without_broadcast(new_value(rw, argument(step, FN_WHERE, i)));
+        arguments[i] = mask_operand(rw, argument(step, FN_WHERE, i), scores);
     arguments[mask.scores_side] = below ? below : b_scalar(&rw->b, dtype_of(step), 0);
     return b_ternary(&rw->b, FN_WHERE, arguments[0], arguments[1], arguments[2]);
 }
@@ -89,7 +118,7 @@ static Value *total_mask(Rewriter *rw, const Scores *scores) {
     Value *total = NULL;
     for (int i = scores->mask_count - 1; i >= 0; i--) {
         rw->b.origins = scores->masks[i].step->origins;
-        total = apply_mask(rw, scores->masks[i], total);
+        total = apply_mask(rw, scores, scores->masks[i], total);
     }
     return total && rank_of(total) == 3 ? b_insert_axis(&rw->b, total, 1) : total;
 }
@@ -149,23 +178,40 @@ static bool has_leading_axes(const Value *operand, const Value *of) {
     return same;
 }
 
+/* The softmax, if the node is the last product of attention. */
+static const Node *match_attention(const Node *node, Scores *scores, bool *zero_masked_rows) {
+    const Value *root = node->outputs;
+    if (dtype_of(root) != DTYPE_F32 || rank_of(root) < 3 || rank_of(root) > 4 ||
+        !is_plain_matmul(node) || node->attrs.matmul.transpose_b)
+        return NULL;
+    const Value *regrouped = before_regrouping(node->inputs[0], scores);
+    const Node *softmax = match_softmax(regrouped ? regrouped : node->inputs[0], zero_masked_rows);
+    if (!softmax || !match_scores(softmax->inputs[0], scores))
+        return NULL;
+    const Node *product = scores->product;
+    bool broadcasts = !has_leading_axes(node->inputs[0], node->inputs[1]) ||
+                      !has_leading_axes(product->inputs[0], product->inputs[1]);
+    return broadcasts ? NULL : softmax;
+}
+
 Value *recognize_attention(Rewriter *rw, const Node *node) {
     Builder *b = &rw->b;
     const Value *root = node->outputs;
-    Attrs attrs = {.attention.heads = rank_of(root) == 4 ? dim_of(root, 1) : 1};
-    const Node *softmax = match_softmax(node->inputs[0], &attrs.attention.zero_masked_rows);
+    Attrs attrs = {0};
     Scores scores = {.scale = 1};
-    if (!softmax || dtype_of(root) != DTYPE_F32 || rank_of(root) < 3 || rank_of(root) > 4 ||
-        attrs.attention.heads < 1 || !is_plain_matmul(node) || node->attrs.matmul.transpose_b ||
-        !match_scores(softmax->inputs[0], &scores))
+    const Node *softmax = match_attention(node, &scores, &attrs.attention.zero_masked_rows);
+    if (!softmax)
         return NULL;
     Value *q = without_scale(new_input(rw, scores.product, 0), &scores.scale);
     Value *k = without_scale(new_input(rw, scores.product, 1), &scores.scale);
-    Value *v = new_input(rw, node, 1);
-    if (!has_leading_axes(q, root) || !has_leading_axes(k, root) || !has_leading_axes(v, root))
-        return NULL;
-    attrs.attention.scale = (float)scores.scale;
     k = scores.product->attrs.matmul.transpose_b ? k : swap_last_axes(b, k);
+    q = regroup(b, q, &scores);
+    k = regroup(b, k, &scores);
+    Value *v = regroup(b, new_input(rw, node, 1), &scores);
+    attrs.attention.heads = rank_of(q) == 4 ? dim_of(q, 1) : 1;
+    attrs.attention.scale = (float)scores.scale;
+    if (attrs.attention.heads < 1)
+        return NULL;
     Value *inputs[] = {join_heads(b, q), join_heads(b, k), join_heads(b, v), NULL};
     inputs[3] = total_mask(rw, &scores);
 
@@ -176,5 +222,7 @@ Value *recognize_attention(Rewriter *rw, const Node *node) {
     credit_last(rw, node);
     Value *result = b_op(b, OP_ATTENTION, &attrs, inputs, COUNT_OF(inputs));
     b->origins = node->origins;
-    return split_heads(b, result, shape_of(root));
+    Shape by_head = shape_of(q);
+    by_head.dim[by_head.rank - 1] = dim_of(v, -1);
+    return b_reshape(b, split_heads(b, result, by_head), shape_of(root));
 }

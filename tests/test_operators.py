@@ -321,7 +321,7 @@ def test_resize_that_keeps_the_size():
     check('y = Resize<mode = "linear">(x, "", s)', {"x": random(1, 2, 4, 5)}, {"s": scales})
 
 
-# ---- Stacked attention masks ----
+# ---- Attention ----
 
 MASK_STEPS = {
     "fill": "Where({mask}, lowest, {scores})",
@@ -345,6 +345,29 @@ def test_causal_and_padding_masks_with_rows_that_see_nothing(first, second):
         p = Softmax(u)
         y = MatMul(p, v)"""
     model = build(nodes, inputs, {"lowest": lowest})
+    run = run_model(model, inputs)
+    assert_close(run.outputs, run_reference(model, inputs))
+    assert any(args["kernel"].startswith("attention") for args in run.nodes("Softmax"))
+
+
+@pytest.mark.parametrize("bias", [(1, 5, 5), (6, 1, 5)])
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "m = Reshape(u, merged) p = Softmax(m)",
+        "m = Softmax(u) p = Reshape(m, merged)",
+    ],
+)
+def test_attention_whose_heads_are_apart_only_for_the_mask(weights, bias):
+    inputs = {"q": random(6, 5, 4), "k": random(6, 4, 5), "v": random(6, 5, 7)}
+    inputs |= {"bias": random(*bias), "mask": random(2, 1, 1, 5)}
+    nodes = f"""s = MatMul(q, k)
+        t = Add(s, bias)
+        h = Reshape(t, apart)
+        u = Add(h, mask)
+        {weights}
+        y = MatMul(p, v)"""
+    model = build(nodes, inputs, {"apart": ints(2, 3, 5, 5), "merged": ints(6, 5, 5)})
     run = run_model(model, inputs)
     assert_close(run.outputs, run_reference(model, inputs))
     assert any(args["kernel"].startswith("attention") for args in run.nodes("Softmax"))
