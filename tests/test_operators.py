@@ -412,3 +412,16 @@ def test_integer_convolution_is_exact_beyond_float32(channels, groups, side):
     }
     nodes = f"y = ConvInteger<group = {groups}, pads = [1, 0, 1, 0]>(x, w, x_zero)"
     check(nodes, inputs, weights)
+
+
+# ---- Weights ----
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_the_weight_of_a_transposed_convolution_is_packed_ahead(groups, tmp_path):
+    inputs = {"x": random(3, 6, 4, 5)}
+    nodes = f"y = ConvTranspose<group = {groups}, strides = [2, 2]>(x, w)"
+    weights = {"w": random(6, 6 // groups, 3, 4)}
+    check(nodes, inputs, weights, devices="cpu:0,cpu:1")
+    model = model_file(build(nodes, inputs, weights), tmp_path)
+    assert "= pack " in weft("inspect", model, "--shape", "3x6x4x5", "--after", "pack").stdout
