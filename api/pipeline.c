@@ -5,7 +5,7 @@
 
 typedef struct {
     const char *name;
-    Pass *passes[3];
+    Pass *passes[4];
 } CompilerStage;
 
 static Graph *make_pieces(const Graph *graph, const PassOptions *options, Error *error) {
@@ -20,7 +20,7 @@ static const CompilerStage stages[] = {
     {"lower"},
     {"simplify", {widen_halves, simplify}},
     {"recognize", {recognize_composites}},
-    {"layout", {choose_layout, simplify}},
+    {"layout", {choose_layout, narrow_constants, simplify}},
     {"fold", {fold_into_weights}},
     [STAGE_PLACE] = {"place", {make_pieces}},
     {"fuse", {fuse_epilogues, fuse_maps}},

@@ -44,6 +44,10 @@ Pass recognize_composites;
  * around convolutions cancel. */
 Pass choose_layout;
 
+/* Computes a constant that repeats itself only once, and drops gathers that take every row in
+ * order, so that constants do not grow with the batch. */
+Pass narrow_constants;
+
 /* Folds batch norm, other per-channel arithmetic and zero padding into conv and matmul. */
 Pass fold_into_weights;
 

@@ -37,11 +37,17 @@ static const struct {
     const char *name;
     Pass *pass;
 } known_passes[] = {
-    {"simplify", simplify},     {"recognize", recognize_composites},
-    {"layout", choose_layout},  {"fold", fold_into_weights},
-    {"place", place},           {"epilogues", fuse_epilogues},
-    {"maps", fuse_maps},        {"pack", pack_weights},
-    {"repeat", repeat_piece},   {"one_device", one_device},
+    {"simplify", simplify},
+    {"recognize", recognize_composites},
+    {"layout", choose_layout},
+    {"fold", fold_into_weights},
+    {"place", place},
+    {"epilogues", fuse_epilogues},
+    {"maps", fuse_maps},
+    {"pack", pack_weights},
+    {"narrow", narrow_constants},
+    {"repeat", repeat_piece},
+    {"one_device", one_device},
     {"two_stages", two_stages},
 };
 
