@@ -76,7 +76,7 @@ bool device_list_open(DeviceList *list, const weft_options *options, int rivals,
         return false;
     list->threads = (int)max_int(threads, count);
     device.all_threads = list->threads * rivals;
-    list->free_bytes = cpu_available_memory() / (size_t)rivals / (size_t)count;
+    list->free_bytes = (size_t)divide_up((int64_t)cpu_available_memory(), (int64_t)rivals * count);
     for (int i = 0; i < count; i++) {
         device.index = names[i].index;
         device.threads = list->threads / count + (i < list->threads % count);

@@ -364,29 +364,27 @@ static bool conclude(Search *search, int last_stage) {
 bool fit_graph(const Compiler *compiler, const Graph *graph, int last_stage, Compiled *compiled,
                Error *error) {
     Arena *arena = &compiled->unit->arena;
-    Arena scratch = {0};
-    Search *search = ARENA_NEW(&scratch, Search, 1);
     Rounds *rounds = ARENA_NEW(arena, Rounds, 1);
     int *axes = ARENA_NEW(arena, int, graph->input_count);
     Join *joins = ARENA_NEW(arena, Join, graph->output_count);
-    bool fitted = (search && rounds && axes && joins) || FAIL_MEMORY(error);
-    if (fitted) {
-        *rounds = (Rounds){.axes = axes, .joins = joins};
-        *search = (Search){compiler,
-                           &compiler->strategy,
-                           compiled,
-                           error,
-                           graph,
-                           graph->unit->sizes.count,
-                           compiler->passes.device_count,
-                           .rounds = rounds};
-        Outcome outcome = compiled->rounds ? try_rebatched(search) : try_layouts(search);
-        if (outcome == OUTCOME_TOO_BIG)
-            refuse_layouts(search->strategy, &search->closest, search->all_weights,
-                           search->size_count > 0, error);
-        fitted = outcome == OUTCOME_FITS && conclude(search, last_stage);
-        graph_free(search->piece);
-    }
-    arena_release(&scratch);
+    if (!rounds || !axes || !joins)
+        return FAIL_MEMORY(error);
+    *rounds = (Rounds){.axes = axes, .joins = joins};
+    Search search = {
+        .compiler = compiler,
+        .strategy = &compiler->strategy,
+        .compiled = compiled,
+        .error = error,
+        .graph = graph,
+        .size_count = graph->unit->sizes.count,
+        .devices = compiler->passes.device_count,
+        .rounds = rounds,
+    };
+    Outcome outcome = compiled->rounds ? try_rebatched(&search) : try_layouts(&search);
+    if (outcome == OUTCOME_TOO_BIG)
+        refuse_layouts(search.strategy, &search.closest, search.all_weights, search.size_count > 0,
+                       error);
+    bool fitted = outcome == OUTCOME_FITS && conclude(&search, last_stage);
+    graph_free(search.piece);
     return fitted;
 }

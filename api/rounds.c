@@ -75,6 +75,7 @@ static bool blame_piece(Runner *runner, int64_t first, int64_t last, Error *erro
         return false;
     while (first < last) {
         int64_t middle = first + (last - first) / 2;
+        plan_try_again(runner->plan);
         if (run_round(runner, first, middle, NULL, error))
             first = middle + 1;
         else if (error->status == STATUS_BAD_INPUT)
@@ -82,6 +83,7 @@ static bool blame_piece(Runner *runner, int64_t first, int64_t last, Error *erro
         else
             return false;
     }
+    plan_try_again(runner->plan);
     (void)run_round(runner, first, first, NULL, error);
     int64_t count = runner->rounds->piece_samples;
     int64_t sample = min_int(first * count, runner->rounds->samples - count);

@@ -246,7 +246,8 @@ static bool compute_results(weft_session *session, Error *error) {
     }
     if (compiled && error->status == STATUS_NO_MEMORY)
         return run_leaner_plans(session, compiled, error);
-    if (compiled && error->status == STATUS_BAD_INPUT && compiled->cuts_batch)
+    if (compiled && error->status == STATUS_BAD_INPUT &&
+        (compiled->cuts_batch || session->ranks.watch.peers))
         restate_on_first_rank(&session->ranks, compiler->executor, restate_on_one_device, session,
                               error);
     return false;

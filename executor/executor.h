@@ -86,6 +86,9 @@ void plan_free(Plan *plan);
 /* The run-time sizes as the latest run left them. */
 const int64_t *plan_sizes(const Plan *plan);
 
+/* Lets the plan run again in the same call, after a failure that all its ranks have. */
+void plan_try_again(Plan *plan);
+
 /* Equal on ranks whose plans can run together. */
 Hash plan_fingerprint(const Plan *plan);
 

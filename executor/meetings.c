@@ -16,6 +16,11 @@ void executor_watch(Executor *executor, Watch *watch) {
     executor->watch = watch;
 }
 
+void plan_try_again(Plan *plan) {
+    if (plan->peers)
+        peers_start(plan->peers);
+}
+
 Hash plan_fingerprint(const Plan *plan) {
     return plan->fingerprint;
 }

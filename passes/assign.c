@@ -46,7 +46,7 @@ static const Value *before_transfers(const Value *value) {
 }
 
 static uint64_t only(int device) {
-    return (uint64_t)1 << device;
+    return device == HOST ? 0 : (uint64_t)1 << device;
 }
 
 static void find_devices(Assigner *a) {
@@ -68,8 +68,7 @@ static void find_devices(Assigner *a) {
 
 static Value *copy_on(const Assigner *a, const Value *value, int device) {
     const Node *node = value->node;
-    int index =
-        device == HOST ? 0 : __builtin_popcountll(a->devices[node->id] & (only(device) - 1));
+    int index = __builtin_popcountll(a->devices[node->id] & (only(device) - 1));
     return &a->copies[node->id][index]->outputs[value - node->outputs];
 }
 

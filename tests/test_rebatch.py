@@ -34,10 +34,10 @@ def alone(model, inputs, axes, size=1):
     return {name: [result[name] for result in results] for name in results[0]}
 
 
-def refusal(model, inputs, folder, *options, status=1):
+def refusal(model, inputs, folder, *options, status=1, ranks=None):
     np.savez(folder / "in.npz", **inputs)
     arguments = "run", model_file(model, folder), "-i", folder / "in.npz"
-    return weft(*arguments, *options, status=status).stderr
+    return weft(*arguments, *options, status=status, ranks=ranks).stderr
 
 
 def classifier():
@@ -186,13 +186,15 @@ def test_an_open_batch_is_left_alone(tmp_path):
     assert "only where rebatch applies" in message
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_bad_index_names_the_first_such_sample(layout, tmp_path):
+@pytest.mark.parametrize(("layout", "ranks"), [*((each, None) for each in LAYOUTS), (["cpu"], 2)])
+def test_a_bad_index_names_the_first_such_sample(layout, ranks, tmp_path):
     text = "g (int64[1,2] i) => (float[1,2] y) { [pick] y = Gather(table, i) }"
     indices = np.zeros((100, 2), np.int64)
     indices[[77, 90], 1] = 12, 13
     model = parse_model(text, {"table": random(10)})
-    message = refusal(model, {"i": indices}, tmp_path, "--rebatch", "--devices", *layout)
+    message = refusal(
+        model, {"i": indices}, tmp_path, "--rebatch", "--devices", *layout, ranks=ranks
+    )
     assert 'sample 77: node "pick"' in message
     assert "12" in message
 

@@ -14,7 +14,13 @@
 /* "images" [batch,3,32,32] -> "features" [batch,8,16,16], each picture on its own. */
 #define MODEL SOURCE_FOLDER "/tests/cases/quantized/model.onnx"
 
-enum { PICTURE = 3 * 32 * 32, FEATURES = 8 * 16 * 16, MOST_PICTURES = 40, CALLERS = 4 };
+enum {
+    PICTURE = 3 * 32 * 32,
+    FEATURES = 8 * 16 * 16,
+    MOST_PICTURES = 40,
+    CALLERS = 4,
+    LONGEST_TEXT = 16
+};
 
 static float pixels[MOST_PICTURES * PICTURE];
 
@@ -173,6 +179,50 @@ static void a_limit_holds_while_shapes_change(void **state) {
     weft_session_free(unlimited);
 }
 
+/* Token 0 throughout, and a mask of the same. */
+static bool encodes(weft_session *session, const weft_model *model, int64_t length) {
+    static int64_t tokens[LONGEST_TEXT];
+    weft_binding inputs[2], output = {weft_port_name(weft_model_output(model, 0)), NULL};
+    size_t count = weft_model_input_count(model);
+    assert_in_range(count, 1, 2);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i].name = weft_port_name(weft_model_input(model, i));
+        assert_ok(
+            weft_tensor_wrap(WEFT_INT64, 2, (int64_t[]){1, length}, tokens, &inputs[i].tensor));
+    }
+    weft_status status = weft_session_run(session, inputs, count, &output, 1, NULL);
+    for (size_t i = 0; i < count; i++)
+        weft_tensor_free(inputs[i].tensor);
+    weft_tensor_free(output.tensor);
+    return status == WEFT_OK;
+}
+
+/* Each length has position embeddings of its own among its weights. */
+static void other_plans_give_way(void **state) {
+    (void)state;
+    weft_model *model = NULL;
+    weft_options *options = NULL;
+    weft_session *session = NULL;
+    assert_ok(weft_model_load(SOURCE_FOLDER "/tests/exports/encoder-torchscript.onnx", &model));
+    assert_ok(weft_session_create(model, NULL, &session));
+    assert_true(encodes(session, model, LONGEST_TEXT));
+    double prepared = statistic(session, "weights_prepared");
+    char limit[32];
+    snprintf(limit, sizeof limit, "%.0f", statistic(session, "peak_bytes"));
+    weft_session_free(session);
+
+    assert_ok(weft_options_create(&options));
+    assert_ok(weft_options_set(options, "memory-limit", limit));
+    assert_ok(weft_session_create(model, options, &session));
+    for (int run = 0; run < 4; run++)
+        assert_true(encodes(session, model, run % 2 ? LONGEST_TEXT : LONGEST_TEXT - 1));
+    assert_true(statistic(session, "plans_built") == 2);
+    assert_true(statistic(session, "weights_prepared") >= 2 * prepared);
+    weft_session_free(session);
+    weft_options_free(options);
+    weft_model_free(model);
+}
+
 static void a_refusal_comes_before_any_weight(void **state) {
     (void)state;
     weft_session *session = NULL;
@@ -268,6 +318,7 @@ int main(void) {
         cmocka_unit_test(new_shapes_prepare_no_weight),
         cmocka_unit_test(threads_share_a_session),
         cmocka_unit_test(a_limit_holds_while_shapes_change),
+        cmocka_unit_test(other_plans_give_way),
         cmocka_unit_test(a_refusal_comes_before_any_weight),
         cmocka_unit_test(bad_options_are_named),
         cmocka_unit_test(bad_bindings_leave_the_session_usable),
