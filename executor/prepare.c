@@ -85,7 +85,7 @@ bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, E
     if (block->caller)
         return reserve_result(plan, block, storage, bytes, error);
     if (!storage->memory) /* each shard of an output asks for the whole */
-        storage->memory = buffer_allocate(bytes > 0 ? bytes : 1);
+        storage->memory = buffer_allocate_recurring(bytes > 0 ? bytes : 1);
     return storage->memory || FAIL_MEMORY(error);
 }
 

@@ -112,7 +112,7 @@ bool arena_grow(Arena *arena, void *items, int count, int *capacity, size_t size
 
 /* A buffer is preceded by BUFFER_ALIGNMENT bytes that begin with the length of its mapping, or with
  * 0 if it came from malloc. */
-enum { SMALLEST_MAPPING = 1 << 20, HUGE_PAGE = 2 << 20 };
+enum { SMALLEST_MAPPING = 1 << 20, LARGEST_REUSED = 30 << 20, HUGE_PAGE = 2 << 20 };
 
 static char *map_pages(size_t length) {
     size_t slack = length >= HUGE_PAGE ? HUGE_PAGE : 0;
@@ -132,13 +132,13 @@ static char *map_pages(size_t length) {
     return start + before;
 }
 
-void *buffer_allocate(size_t bytes) {
+static void *allocate_buffer(size_t bytes, size_t smallest_mapping) {
     if (bytes > LARGEST_REQUEST)
         return NULL;
     size_t total = bytes + BUFFER_ALIGNMENT;
     size_t mapped = 0;
     void *block = NULL;
-    if (!SEPARATE_BLOCKS && total >= SMALLEST_MAPPING) {
+    if (!SEPARATE_BLOCKS && total >= smallest_mapping) {
         mapped = (size_t)round_up((int64_t)total, sysconf(_SC_PAGESIZE));
         block = map_pages(mapped);
     } else if (posix_memalign(&block, BUFFER_ALIGNMENT, total) != 0) {
@@ -148,6 +148,14 @@ void *buffer_allocate(size_t bytes) {
         return NULL;
     memcpy(block, &mapped, sizeof mapped);
     return (char *)block + BUFFER_ALIGNMENT;
+}
+
+void *buffer_allocate(size_t bytes) {
+    return allocate_buffer(bytes, SMALLEST_MAPPING);
+}
+
+void *buffer_allocate_recurring(size_t bytes) {
+    return allocate_buffer(bytes, LARGEST_REUSED);
 }
 
 void buffer_free(void *buffer) {

@@ -31,6 +31,10 @@ bool arena_grow(Arena *arena, void *items, int count, int *capacity, size_t size
 /* An uninitialized block aligned to BUFFER_ALIGNMENT, or null. Large ones come straight from the
  * system, on huge pages where it offers them, and go back to it when freed. */
 void *buffer_allocate(size_t bytes);
+
+/* The same for a block that is soon freed and asked for again, such as a run's output. It comes
+ * from malloc, which reuses it, unless it is so large that malloc would map it anew as well. */
+void *buffer_allocate_recurring(size_t bytes);
 void buffer_free(void *buffer);
 
 /* False on overflow. */
