@@ -2,6 +2,8 @@
  * back extends it to whatever is only ever read in shards, such as a mask. */
 #include "passes/sharding.h"
 
+#include <string.h>
+
 /* What the readers of a value want of it. */
 typedef struct Demand {
     int readers;
@@ -312,6 +314,16 @@ static void deal_second_batch(Sharding *sharding, const int *axes) {
     }
 }
 
+/* An axis that merely divides the most work may be a sample's width or its sequence. */
+static State input_state(const Sharding *sharding, int input, int axis) {
+    const InputAxes *known = sharding->options->inputs ? &sharding->options->inputs[input] : NULL;
+    State state = sharded(&sharding->samples, axis, 1, 1);
+    state.is_guess =
+        axis > 0 && !(known && (known->batch_axis == axis ||
+                                (known->name[axis] && strcasestr(known->name[axis], "batch"))));
+    return state;
+}
+
 static void sweep_forward(Sharding *sharding, const int *axes) {
     const Graph *graph = sharding->graph;
     for (int i = 0; i < graph->value_count; i++) {
@@ -320,7 +332,7 @@ static void sweep_forward(Sharding *sharding, const int *axes) {
     }
     for (int i = 0; i < graph->input_count; i++)
         if (axes[i] != NO_AXIS)
-            sharding->states[graph->inputs[i]->id] = sharded(&sharding->samples, axes[i], 1, 1);
+            sharding->states[graph->inputs[i]->id] = input_state(sharding, i, axes[i]);
     deal_second_batch(sharding, axes);
     for (int i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];

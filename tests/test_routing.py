@@ -206,3 +206,9 @@ def test_a_sum_within_samples_is_not_cut_by_a_guess():
     model = parse_model(text, {"w": WEIGHTS["w"], "at0": WEIGHTS["at0"]})
     together = run_model(model, inputs, device_list(3), "--batch-axis", "x=0")
     assert_same_bits(together.outputs, run_model(model, inputs).outputs)
+
+
+def test_a_sum_within_a_sample_keeps_its_bits_when_another_axis_is_cut():
+    text = """g (float[N,4,64] x) => (z) {
+        s = Softmax<axis=0>(x) e = Erf(s) y = Softmax<axis=1>(e) z = ReduceMean<axes=[2]>(y) }"""
+    check(text, {"x": floats(SAMPLES, 4, 64)}, ["Erf"])
