@@ -6,10 +6,6 @@
 
 /* ---- Which axes hold the samples ---- */
 
-static bool is_called_batch(const InputAxes *axes, int axis) {
-    return axes->open[axis] && strcasestr(axes->name[axis], "batch");
-}
-
 /* The input's only axis that is called a batch, or with `any` its only open one. */
 static int only_axis(const InputAxes *axes, bool any, bool *in_doubt) {
     int found = NO_AXIS;

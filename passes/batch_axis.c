@@ -13,6 +13,8 @@ enum { GATHER_COST = 8 };
 
 /* It decides where a fixed axis, such as the 5 columns of proposals, is as long as the batch. */
 static const double open_axis_bonus = 1.02;
+/* It decides between open axes, such as steps and samples. */
+static const double batch_name_bonus = 1.02;
 static const double feature_axis_penalty = 0.01;
 
 /* A second batch is dealt out only if so much more work is then divided. */
@@ -28,6 +30,10 @@ typedef struct {
 
 static const char *axis_name(const InputAxes *inputs, int input, int axis) {
     return inputs && inputs[input].name[axis] ? inputs[input].name[axis] : "";
+}
+
+bool is_called_batch(const InputAxes *axes, int axis) {
+    return axes->open[axis] && axes->name[axis] && strcasestr(axes->name[axis], "batch");
 }
 
 static Dim input_length(const Graph *graph, int input, int axis) {
@@ -64,11 +70,27 @@ static bool spell_out(const Graph *graph, const InputAxes *inputs, Candidate can
     return candidate.company == ALONE ? candidate.input < INPUTS_TRIED_ALONE : members > 1;
 }
 
+/* Where the model names another axis of the input as its batch, a batch of one is not cut along
+ * this one, nor does a single step pass for the batch. */
+static bool yields_to_name(const Graph *graph, const InputAxes *inputs, int input, int axis) {
+    if (!inputs || is_called_batch(&inputs[input], axis))
+        return false;
+    for (int named = 0; named < rank_of(graph->inputs[input]); named++) {
+        Dim samples = input_length(graph, input, named);
+        if (is_called_batch(&inputs[input], named) &&
+            (samples == 0 || samples == 1 || input_length(graph, input, axis) == 1))
+            return true;
+    }
+    return false;
+}
+
 /* An axis of length 1 passes through every operator, so it is tried only where it may well be a
  * batch of one. It matters then: it keeps the rest of that one sample from being cut up. */
 static bool may_hold_samples(const Graph *graph, const InputAxes *inputs, int input, int axis) {
     Dim length = input_length(graph, input, axis);
     bool is_open = inputs && inputs[input].open[axis];
+    if (yields_to_name(graph, inputs, input, axis))
+        return false;
     return length > 1 || (length == 1 && (is_open || (input == 0 && axis == 0)));
 }
 
@@ -109,6 +131,15 @@ static double divided_local_work(const Sharding *sharding) {
     return evenly_spread(work, sharding->busy_count, 2);
 }
 
+/* Whether a reader's input has to come from other devices. A local value that is dealt out again
+ * was taken from the shards of an axis that the model takes apart, which is a poor batch axis. */
+static bool must_move(const Sharding *sharding, const Value *input, State wanted) {
+    State state = state_of(sharding, input);
+    if (state.per_sample)
+        return is_sharded(wanted);
+    return is_sharded(state) && input->node->op != OP_INPUT && !state_equal(state, wanted);
+}
+
 static double divided_work(const Sharding *sharding) {
     double work = divided_local_work(sharding);
     double gathered = 0;
@@ -118,9 +149,7 @@ static double divided_work(const Sharding *sharding) {
         work += fraction > 0 ? fraction * node_cost(node) : 0;
         for (int j = 0; j < node->input_count; j++) {
             const Value *input = node->inputs[j];
-            State state = state_of(sharding, input);
-            if (is_sharded(state) && input->node->op != OP_INPUT &&
-                !state_equal(state, sharding->decisions[i].wanted[j]))
+            if (must_move(sharding, input, sharding->decisions[i].wanted[j]))
                 gathered +=
                     estimated_elements(&input->type.shape) * (double)dtype_size(input->type.dtype);
         }
@@ -154,6 +183,8 @@ static void try_candidate(Sharding *sharding, const int *axes, Choice tried, Cho
     bool is_open =
         inputs && candidate.axis != NO_AXIS && inputs[candidate.input].open[candidate.axis];
     tried.work = divided_work(sharding) * (is_open ? open_axis_bonus : 1);
+    if (is_open && is_called_batch(&inputs[candidate.input], candidate.axis))
+        tried.work *= batch_name_bonus;
     if (cuts_features(sharding))
         tried.work *= feature_axis_penalty;
     if (tried.work > best->work ||

@@ -17,6 +17,9 @@ typedef struct {
     const char *name[MAX_RANK]; /* of an open axis; null or "" if it has none */
 } InputAxes;
 
+/* The axis is open, and has "batch" in its name. */
+bool is_called_batch(const InputAxes *axes, int axis);
+
 typedef struct {
     int device_count;
     const Target *const *targets; /* by device */
