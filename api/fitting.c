@@ -22,8 +22,10 @@ typedef struct {
     const Graph *graph;
     int size_count; /* of the unit, without what an attempt adds */
     int devices;
-    int64_t samples;    /* 0 until they have been counted */
-    bool graph_repeats; /* the graph is that of one piece, to be copied */
+    int64_t samples;     /* 0 until they have been counted */
+    bool graph_repeats;  /* the graph is that of one piece, to be copied */
+    bool asks_host;      /* an attempt has had the host read a size or a condition */
+    bool waits_for_host; /* see Pace */
 
     /* For batches of more pieces than a plan can hold. */
     Rounds *rounds;
@@ -85,14 +87,23 @@ static void find_shortfall(Search *search) {
     }
 }
 
+static bool asks_host(const Graph *graph) {
+    for (int i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->op == OP_READ_SIZE || graph->nodes[i]->op == OP_IF)
+            return true;
+    return false;
+}
+
 static Outcome attempt(Search *search) {
     const Layout *layout = &search->layout;
     Compiled *compiled = search->compiled;
     int turns = (int)divide_up(layout->pieces, layout->assignment.replica_count);
+    Pace pace = layout->in_order ? (Pace){turns, search->waits_for_host} : (Pace){0};
     compiled->graph = build_graph(search, stage_count() - 1);
-    if (compiled->graph)
-        compiled->plan = plan_draft(search->compiler->executor, compiled->graph,
-                                    layout->in_order ? turns : 0, search->error);
+    if (!compiled->graph)
+        return OUTCOME_FAILED;
+    search->asks_host |= asks_host(compiled->graph);
+    compiled->plan = plan_draft(search->compiler->executor, compiled->graph, pace, search->error);
     if (!compiled->plan || !plan_needs(compiled->plan, search->needs, search->error))
         return OUTCOME_FAILED;
     for (int device = 0; device < search->devices; device++)
@@ -272,7 +283,7 @@ static void keep_if_closest(Search *search) {
         search->closest = search->latest;
 }
 
-static Outcome try_stages(Search *search, int stages) {
+static Outcome try_piece_sizes(Search *search, int stages) {
     if (!start_layout(search, stages))
         return OUTCOME_FAILED;
     Layout *layout = &search->layout;
@@ -296,6 +307,16 @@ static Outcome try_stages(Search *search, int stages) {
     if (outcome == OUTCOME_TOO_BIG)
         keep_if_closest(search);
     return outcome;
+}
+
+/* Waiting for the host can leave devices idle, so it comes second. */
+static Outcome try_stages(Search *search, int stages) {
+    search->waits_for_host = false;
+    Outcome outcome = try_piece_sizes(search, stages);
+    if (outcome != OUTCOME_TOO_BIG || !search->asks_host || search->graph_repeats)
+        return outcome;
+    search->waits_for_host = true;
+    return try_piece_sizes(search, stages);
 }
 
 /* Fewer stages idle less, and the devices that are left over take pieces of their own. */

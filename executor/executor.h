@@ -57,12 +57,18 @@ typedef struct {
 
 ByteText byte_text(size_t bytes);
 
-/* A plan that takes no device memory yet. The graph is borrowed until plan_free.
- *
- * With `pieces` at 0 the steps are scheduled for speed. Otherwise each device runs so many pieces
- * of the batch one after another: it keeps the graph's order on one stream, and gets no further
- * ahead of the devices that it feeds than a pipeline needs. */
-Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *error);
+/* How a plan trades speed for memory. All zero schedules it for speed. */
+typedef struct {
+    /* Each device runs so many pieces of the batch one after another: it keeps the graph's order on
+     * one stream, and gets no further ahead of the devices that it feeds than a pipeline needs. */
+    int pieces;
+    /* It also waits wherever the host must read a size or a condition, instead of going on with
+     * later pieces, which would all keep their tensors until then. */
+    bool waits_for_host;
+} Pace;
+
+/* A plan that takes no device memory yet. The graph is borrowed until plan_free. */
+Plan *plan_draft(Executor *executor, const Graph *graph, Pace pace, Error *error);
 
 /* What a plan takes of one device, apart from the values with run-time sizes. */
 typedef struct {

@@ -73,8 +73,8 @@ static Step *add_message(Stepper *stepper, const Node *node, Held from, View to,
     follow(send, from.maker);
     receive->phase = send->phase;
     /* A stage hands each piece over before it begins the next, so that the stages overlap. */
-    if (plan->pieces > 0 && node->op == OP_DEVICE_TRANSFER && node->device != HOST)
-        stepper->resumes[from.device] = (int)max_int(stepper->resumes[from.device], send->phase);
+    if (plan->pace.pieces > 0 && node->op == OP_DEVICE_TRANSFER && node->device != HOST)
+        hold_back(stepper, from.device, send->phase);
     return receive;
 }
 

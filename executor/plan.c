@@ -167,7 +167,7 @@ bool plan_branch(Planner *parent, Step *step, int which) {
            defer_failure(parent->plan, block, parent->error);
 }
 
-Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *error) {
+Plan *plan_draft(Executor *executor, const Graph *graph, Pace pace, Error *error) {
     Plan *plan = calloc(1, sizeof *plan);
     if (!plan) {
         (void)FAIL_MEMORY(error);
@@ -175,7 +175,7 @@ Plan *plan_draft(Executor *executor, const Graph *graph, int pieces, Error *erro
     }
     plan->executor = executor;
     plan->root.graph = graph;
-    plan->pieces = pieces;
+    plan->pace = pace;
     plan->next = executor->plans;
     executor->plans = plan;
     plan->peers = executor->peers;
@@ -228,7 +228,7 @@ bool plan_load(Plan *plan, Error *error) {
 }
 
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error) {
-    Plan *plan = plan_draft(executor, graph, 0, error);
+    Plan *plan = plan_draft(executor, graph, (Pace){0}, error);
     if (plan && plan_load(plan, error))
         return plan;
     plan_free(plan);

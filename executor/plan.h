@@ -174,7 +174,7 @@ struct Plan {
     Executor *executor;
     Arena arena; /* owns the blocks and all that they point to */
     Block root;
-    int pieces; /* see plan_draft */
+    Pace pace;
     bool loaded;
     Plan *next; /* of the executor's */
     Sizes sizes;

@@ -369,7 +369,7 @@ static bool make_readers(Scheduler *scheduler) {
         int64_t lag = max_int(pair % devices - pair / devices, 1);
         *readers = (Readers){
             .tasks = SCRATCH_NEW(planner, const Task *, readers->count),
-            .most_pending = (int)(lag * divide_up(readers->count, planner->plan->pieces)),
+            .most_pending = (int)(lag * divide_up(readers->count, planner->plan->pace.pieces)),
         };
         if (!readers->tasks)
             return false;
@@ -380,7 +380,7 @@ static bool make_readers(Scheduler *scheduler) {
 bool schedule(Planner *planner) {
     const Executor *executor = planner->executor;
     Block *block = planner->block;
-    bool in_pieces = planner->plan->pieces > 0;
+    bool in_pieces = planner->plan->pace.pieces > 0;
     planner->lanes_per_device = 1;
     for (int device = 0; !in_pieces && device < executor->device_count; device++)
         planner->lanes_per_device =

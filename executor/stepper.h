@@ -10,7 +10,7 @@ typedef struct {
     bool formulas_stale; /* a leaf was defined since the formulas' phases were worked out */
     int phase;           /* what the visitors of sizes read or raise */
     int device;          /* on which they define leaves */
-    /* By device: the phase after it last handed a piece to another rank. */
+    /* By device: the phase before which none of its further nodes runs. */
     int resumes[MAX_DEVICES];
 } Stepper;
 
@@ -29,6 +29,7 @@ Step *add_step(Stepper *stepper, StepKind kind, const Node *node, int device, in
                int outputs);
 void follow(Step *step, Step *maker);
 void delay_until(Step *step, int phase);
+void hold_back(Stepper *stepper, int device, int phase);
 
 /* The first phase in which the host knows all of the node's sizes. */
 int sizes_phase(Stepper *stepper, const Node *node);

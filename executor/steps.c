@@ -68,6 +68,10 @@ void delay_until(Step *step, int phase) {
     step->phase = (int)max_int(step->phase, earliest);
 }
 
+void hold_back(Stepper *stepper, int device, int phase) {
+    stepper->resumes[device] = (int)max_int(stepper->resumes[device], phase);
+}
+
 void follow(Step *step, Step *maker) {
     if (!maker || (step->after_count > 0 && step->after[step->after_count - 1] == maker))
         return;
@@ -239,6 +243,21 @@ static bool add_node(Stepper *stepper, const Node *node) {
     return role == ROLE_EXTRACT ? add_extract(stepper, node) : add_assemble(stepper, node);
 }
 
+/* No later node overtakes the steps from `first` on, neither on their device nor on the stage that
+ * feeds it. */
+static void keep_order(Stepper *stepper, int first) {
+    const Block *block = stepper->planner->block;
+    for (int i = first; i < block->step_count; i++) {
+        const Step *step = block->steps[i];
+        const Node *node = step->node;
+        if (node->device != step->device)
+            continue;
+        hold_back(stepper, step->device, step->phase);
+        if (node->op == OP_DEVICE_TRANSFER && node->inputs[0]->node->device != HOST)
+            hold_back(stepper, node->inputs[0]->node->device, step->phase);
+    }
+}
+
 static int shape_phase(const Planner *planner, const Shape *shape) {
     int phase = 0;
     for (int axis = 0; axis < shape->rank; axis++)
@@ -315,9 +334,13 @@ bool make_steps(Planner *planner) {
     if (!stepper.makers)
         return false;
     stepper.formulas_stale = true;
-    for (int n = 0; n < planner->graph->node_count; n++)
+    for (int n = 0; n < planner->graph->node_count; n++) {
+        int first = planner->block->step_count;
         if (!add_node(&stepper, planner->graph->nodes[n]))
             return false;
+        if (planner->plan->pace.waits_for_host)
+            keep_order(&stepper, first);
+    }
     return add_results(&stepper) && divide_among_ranks(planner) && sort_by_phase(planner) &&
            make_segments(planner);
 }

@@ -120,6 +120,25 @@ def test_pieces_share_their_memory_and_keep_no_outputs(tmp_path):
     assert_same_bits(run.outputs, run_model(model, inputs).outputs)
 
 
+@pytest.mark.parametrize(
+    ("count", "ranks", "strategy"),
+    [(1, None, "auto"), (2, None, "auto"), (2, None, "pipeline"), (1, 2, "auto")],
+)
+def test_pieces_do_not_keep_their_features_until_all_rows_are_routed(count, ranks, strategy):
+    """The features of the whole batch take 2 MiB."""
+    text = """g (float[N,64,256] x, int64[K,2] places) => (float[K,256] y) {
+        p = MatMul(x, w)
+        h = Tanh(p)
+        y = GatherND(h, places)
+    }"""
+    model = parse_model(text, {"w": random(WIDTH, WIDTH) / 16})
+    places = np.random.default_rng(0).integers(0, 32, (40, 2))
+    inputs = {"x": random(32, 64, WIDTH), "places": places}
+    options = "--memory-limit", "768K", "--strategy", strategy
+    run = run_model(model, inputs, devices(count), *options, ranks=ranks)
+    assert_close(run.outputs, run_reference(model, inputs))
+
+
 def test_weights_that_do_not_fit_are_cut_into_balanced_stages():
     model, inputs = chain(6), {"x": random(8, 4, WIDTH)}
     run = run_model(model, inputs, devices(3), "--memory-limit", 5 * LAYER_BYTES)

@@ -134,7 +134,8 @@ bool trial_start(Trial *trial, const Problem *problem, Setup setup, Error *error
     trial->graph = setup.pieces ? cut_into_pieces(compiler, copy, setup, error)
                                 : run_passes(&compiler, copy, stage_count() - 1, error);
     if (trial->graph)
-        trial->plan = plan_draft(trial->executor, trial->graph, setup.pieces, error);
+        trial->plan = plan_draft(trial->executor, trial->graph,
+                                 (Pace){setup.pieces, setup.waits_for_host}, error);
     return trial->plan && plan_load(trial->plan, error) && plan_check(trial->plan, error);
 }
 

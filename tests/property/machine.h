@@ -17,6 +17,7 @@ typedef struct {
     bool names_batch_axes;
     const int64_t *shares; /* may be null */
     int pieces, stages;    /* 0, unless the batch runs in pieces */
+    bool waits_for_host;   /* see Pace */
 } Setup;
 
 typedef struct {

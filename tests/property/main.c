@@ -114,6 +114,7 @@ static bool agrees_in_pieces(Case *c, const Tensor *expected) {
     setup.shares = NULL;
     setup.pieces = random_between(&c->random, 1, MOST_PIECES);
     setup.stages = random_between(&c->random, 1, setup.devices);
+    setup.waits_for_host = random_chance(&c->random, 50);
     Trial trial;
     bool agrees = trial_start(&trial, &c->problem, setup, &c->error) &&
                   run_agrees(c, &trial, (Disturbance){&c->random, NO_WAIT}, expected);
