@@ -1,13 +1,8 @@
 #include "api/plan_cache.h"
 
-#include <string.h>
-#include <time.h>
+#include "kernels/cpu/waiting.h"
 
-static double now_ms(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
-}
+#include <string.h>
 
 static Compiled *move_to_front(PlanCache *cache, int index) {
     Compiled *compiled = cache->plans[index];
@@ -17,14 +12,14 @@ static Compiled *move_to_front(PlanCache *cache, int index) {
 }
 
 /* The oldest plan goes only once the new one holds the weights that they share. */
-static Compiled *keep(PlanCache *cache, Compiled *compiled, double start_ms) {
+static Compiled *keep(PlanCache *cache, Compiled *compiled, int64_t start) {
     if (!compiled)
         return NULL;
     if (cache->count == MAX_PLANS)
         compiled_free(cache->plans[--cache->count]);
     cache->plans[cache->count++] = compiled;
     cache->built++;
-    cache->build_ms = now_ms() - start_ms;
+    cache->build_ms = (double)(monotonic_time() - start) * 1e-6;
     return move_to_front(cache, cache->count - 1);
 }
 
@@ -82,7 +77,7 @@ Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed
         return move_to_front(cache, index);
     if (!row_counts_observe(&cache->rows, compiler, feed, cache->plans, cache->count, error))
         return NULL;
-    double start = now_ms();
+    int64_t start = monotonic_time();
     return keep(cache, build(cache, compiler, feed, error), start);
 }
 
@@ -94,7 +89,7 @@ bool plan_cache_can_fall_back(const PlanCache *cache, Status status) {
 
 Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                                Error *error) {
-    double start = now_ms();
+    int64_t start = monotonic_time();
     return keep(cache, compile(compiler, feed, stage_count() - 1, error), start);
 }
 

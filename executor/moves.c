@@ -21,14 +21,12 @@ Step *add_copy(Stepper *stepper, const Node *node, Held from, View to, int devic
     Step *step = add_step(stepper, STEP_COPY, node, device, 1, 1);
     if (!step)
         return NULL;
-    const Type *type = &from.value->type;
     step->source = from.value;
     step->reads[step->read_count++] = from.view;
     step->writes[step->write_count++] = to;
     step->has_sizes = has_sizes(from.value);
-    double bytes = (double)region_bytes(from.view.region);
-    if (step->has_sizes)
-        bytes = estimated_elements(&type->shape) * (double)dtype_size(type->dtype);
+    double bytes =
+        step->has_sizes ? estimated_bytes(from.value) : (double)region_bytes(from.view.region);
     step->cost = COPY_COST_PER_BYTE * bytes;
     /* The maker of a value with run-time sizes comes after they are known. */
     follow(step, from.maker);

@@ -115,7 +115,7 @@ double node_flops(const Node *node) {
     return descriptors[node->op]->flops ? descriptors[node->op]->flops(node) : 0;
 }
 
-static double estimated_bytes(const Value *value) {
+double estimated_bytes(const Value *value) {
     if (!value)
         return 0;
     return estimated_elements(&value->type.shape) * (double)dtype_size(value->type.dtype);

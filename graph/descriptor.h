@@ -101,6 +101,7 @@ void node_axis_rule(const Node *node, AxisRule *rule);
 double node_flops(const Node *node);
 double node_cost(const Node *node);
 double estimated_elements(const Shape *shape);
+double estimated_bytes(const Value *value); /* 0 for null */
 
 /* A copy of the attributes with each run-time size replaced by its value in `real`. */
 Attrs attrs_resolve(const Attrs *attrs, const int64_t *real);

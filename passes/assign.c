@@ -12,9 +12,9 @@
 typedef struct {
     Rewriter rw;
     const Assignment *assignment;
-    int *homes;        /* by node */
-    uint64_t *devices; /* by node: the set of those that have a copy of it */
-    Node ***copies;    /* by node: one for each of its devices, in order */
+    int *homes;         /* by node */
+    DeviceSet *devices; /* by node: the set of those that have a copy of it */
+    Node ***copies;     /* by node: one for each of its devices, in order */
 } Assigner;
 
 bool pin_matches(const Pin *pin, const SourceNode *source) {
@@ -45,10 +45,6 @@ static const Value *before_transfers(const Value *value) {
     return value;
 }
 
-static uint64_t only(int device) {
-    return device == HOST ? 0 : (uint64_t)1 << device;
-}
-
 static void find_devices(Assigner *a) {
     const Graph *graph = a->rw.old;
     for (int id = 0; id < graph->node_count; id++)
@@ -56,19 +52,19 @@ static void find_devices(Assigner *a) {
     for (int id = graph->node_count - 1; id >= 0; id--) {
         const Node *node = graph->nodes[id];
         if (node->device != HOST && !follows_readers(node))
-            a->devices[id] = only(a->homes[id]);
+            a->devices[id] = only_device(a->homes[id]);
         for (int i = 0; i < node->input_count && (a->devices[id] || node->device == HOST); i++) {
             const Value *input = before_transfers(node->inputs[i]);
             if (input && follows_readers(input->node))
                 a->devices[input->node->id] |=
-                    is_move(node) ? only(a->homes[input->node->id]) : a->devices[id];
+                    is_move(node) ? only_device(a->homes[input->node->id]) : a->devices[id];
         }
     }
 }
 
 static Value *copy_on(const Assigner *a, const Value *value, int device) {
     const Node *node = value->node;
-    int index = __builtin_popcountll(a->devices[node->id] & (only(device) - 1));
+    int index = __builtin_popcountll(a->devices[node->id] & (only_device(device) - 1));
     return &a->copies[node->id][index]->outputs[value - node->outputs];
 }
 
@@ -78,7 +74,7 @@ static Value *fetch(Assigner *a, const Value *value, const Node *reader, int dev
     const Node *maker = value->node;
     if (is_move(reader))
         return copy_on(a, value, a->homes[maker->id]);
-    if (a->devices[maker->id] & only(device))
+    if (a->devices[maker->id] & only_device(device))
         return copy_on(a, value, device);
     Builder *b = &a->rw.b;
     b->device = device;
@@ -101,7 +97,7 @@ static Node *copy_to(Assigner *a, const Node *node, int device) {
 }
 
 static void copy_node(Assigner *a, const Node *node) {
-    uint64_t devices = a->devices[node->id];
+    DeviceSet devices = a->devices[node->id];
     Node **copies = REWRITER_NEW(&a->rw, Node *, __builtin_popcountll(devices) + 1);
     a->copies[node->id] = copies;
     if (copies && node->device == HOST)
@@ -117,7 +113,7 @@ Graph *assign_devices(const Graph *graph, const PassOptions *options, Error *err
     Rewriter *rw = &a.rw;
     rewriter_start(rw, graph, options, copy_graph, error);
     a.homes = REWRITER_NEW(rw, int, graph->node_count);
-    a.devices = REWRITER_NEW(rw, uint64_t, graph->node_count);
+    a.devices = REWRITER_NEW(rw, DeviceSet, graph->node_count);
     a.copies = REWRITER_NEW(rw, Node **, graph->node_count);
     const Node **order = order_by_piece(graph, &rw->scratch);
     if (!order)

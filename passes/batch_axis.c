@@ -150,8 +150,7 @@ static double divided_work(const Sharding *sharding) {
         for (int j = 0; j < node->input_count; j++) {
             const Value *input = node->inputs[j];
             if (must_move(sharding, input, sharding->decisions[i].wanted[j]))
-                gathered +=
-                    estimated_elements(&input->type.shape) * (double)dtype_size(input->type.dtype);
+                gathered += estimated_bytes(input);
         }
     }
     /* Gathers rank the candidates, but some division is always better than idle devices. */

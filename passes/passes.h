@@ -10,6 +10,12 @@
 
 enum { NO_AXIS = -1 };
 
+typedef uint64_t DeviceSet;
+
+static inline DeviceSet only_device(int device) {
+    return (DeviceSet)1 << device;
+}
+
 /* What is known of an input's axes besides their lengths. */
 typedef struct {
     int batch_axis;             /* as the user gave it, or NO_AXIS */

@@ -5,14 +5,10 @@
 
 #include <inttypes.h>
 
-static DeviceSet only(int device) {
-    return (DeviceSet)1 << device;
-}
-
 static DeviceSet devices_of(const Placer *p, const Node *node) {
     const Decision *decision = &p->sharding.decisions[node->id];
     if (decision->work == WORK_ALONE || state_of(&p->sharding, node->outputs).kind == STATE_LOCAL)
-        return only(decision->device);
+        return only_device(decision->device);
     if (decision->work != WORK_WHOLE)
         return ~(DeviceSet)0 >> (MAX_DEVICES - p->sharding.busy_count);
     DeviceSet devices = 0;
@@ -31,7 +27,7 @@ static void add_needs(Placer *p, const Node *node) {
         State wanted = decision->wanted[i];
         if (decision->work == WORK_JOIN) {
             joiner = joining_device(&p->sharding, input, joiner);
-            devices = only(joiner);
+            devices = only_device(joiner);
         }
         if (input && !(is_sharded(wanted) && state_equal(wanted, state_of(&p->sharding, input))))
             p->needs[input->id] |= devices;
@@ -43,7 +39,7 @@ static void find_needs(Placer *p) {
     for (int i = 0; i < graph->output_count; i++) {
         State state = state_of(&p->sharding, graph->outputs[i]);
         if (!is_sharded(state) || !state.partition->contiguous)
-            p->needs[graph->outputs[i]->id] |= only(state.device);
+            p->needs[graph->outputs[i]->id] |= only_device(state.device);
     }
     for (int i = graph->node_count - 1; i >= 0; i--)
         add_needs(p, graph->nodes[i]);
@@ -97,7 +93,7 @@ static void place_node(Placer *p, const Node *node) {
     }
     DeviceSet devices = devices_of(p, node);
     for (int device = 0; device < p->sharding.busy_count && !p->rw.b.failed; device++) {
-        if (!(devices & only(device)))
+        if (!(devices & only_device(device)))
             continue;
         Value *outputs = builders[p->sharding.decisions[node->id].work](p, node, device);
         for (int i = 0; i < node->output_count && !p->rw.b.failed; i++)

@@ -4,8 +4,6 @@
 
 #include "passes/sharding.h"
 
-typedef uint64_t DeviceSet;
-
 /* One device's part of a partition, in the placed graph. */
 typedef struct {
     Dim first, count; /* `first` adds up the counts of the devices before */

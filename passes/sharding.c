@@ -2,8 +2,6 @@
  * back extends it to whatever is only ever read in shards, such as a mask. */
 #include "passes/sharding.h"
 
-#include <string.h>
-
 /* What the readers of a value want of it. */
 typedef struct Demand {
     int readers;
@@ -319,8 +317,7 @@ static State input_state(const Sharding *sharding, int input, int axis) {
     const InputAxes *known = sharding->options->inputs ? &sharding->options->inputs[input] : NULL;
     State state = sharded(&sharding->samples, axis, 1, 1);
     state.is_guess =
-        axis > 0 && !(known && (known->batch_axis == axis ||
-                                (known->name[axis] && strcasestr(known->name[axis], "batch"))));
+        axis > 0 && !(known && (known->batch_axis == axis || is_called_batch(known, axis)));
     return state;
 }
 

@@ -38,10 +38,6 @@ typedef struct {
     } * choices; /* by the number of stages and the place where they end */
 } Cutter;
 
-static double value_size(const Value *value) {
-    return estimated_elements(&value->type.shape) * (double)dtype_size(value->type.dtype);
-}
-
 static bool computes(const Node *node) {
     return node->device != HOST && !is_frozen(node) && !is_move(node);
 }
@@ -51,7 +47,7 @@ static void note_lifetime(Cutter *cutter, const Value *value, int last_use) {
     if (!computes(node) || last_use <= node->id)
         return;
     Moment *born = &cutter->moments[node->id + 1], *dead = &cutter->moments[last_use + 1];
-    double bytes = value_size(value);
+    double bytes = estimated_bytes(value);
     born->crossing += bytes;
     dead->crossing -= bytes;
     born->first_crossing += node->device == 0 ? bytes : 0;
@@ -149,7 +145,7 @@ static double new_weight_bytes(Cutter *cutter, const Node *node, int from) {
         if (!input || !input->frozen || cutter->counted[input->id] == from + 1)
             continue;
         cutter->counted[input->id] = from + 1;
-        bytes += value_size(input);
+        bytes += estimated_bytes(input);
     }
     return bytes;
 }
@@ -162,7 +158,7 @@ static void consider_stages_from(Cutter *cutter, int from) {
             if (node->device != 0 || !computes(node))
                 continue;
             weights += new_weight_bytes(cutter, node, from);
-            double made = node->output_count > 0 ? value_size(node->outputs) : 0;
+            double made = node->output_count > 0 ? estimated_bytes(node->outputs) : 0;
             activations = fmax(activations, cutter->moments[id].first_crossing + made);
         }
         consider_stage(cutter, from, to, weights + activations);

@@ -93,6 +93,10 @@ class Run:
         return [args for args in details if op is None or op in args["ops"]]
 
 
+def device_list(count):
+    return ",".join(f"cpu:{index}" for index in range(count))
+
+
 def run_model(model, inputs, devices="cpu", *options, ranks=None):
     """Runs the model with --verify on a dict of arrays. `options` are further arguments."""
     with tempfile.TemporaryDirectory() as folder:

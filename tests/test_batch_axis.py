@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from conftest import model_file, parse_model, weft
+from conftest import device_list, model_file, parse_model, weft
 
 WIDTH = 32
 
@@ -16,7 +16,7 @@ def weights(**shapes):
 def placed(model, folder, **shapes):
     """What `weft inspect` prints for two devices, and the batch axis of each input that has one."""
     given = [word for name, shape in shapes.items() for word in ("--shape", f"{name}={shape}")]
-    options = "--devices", "cpu:0,cpu:1", "--after", "place"
+    options = "--devices", device_list(2), "--after", "place"
     text = weft("inspect", model_file(model, folder), *given, *options).stdout
     found = re.findall(r'"(\w+)": \d+ samples on axis (\d)', text)
     return text, {name: int(axis) for name, axis in found}

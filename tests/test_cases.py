@@ -6,14 +6,10 @@ import math
 
 import numpy as np
 import pytest
-from conftest import ROOT, assert_close, load_arrays, run_model, weft
+from conftest import ROOT, assert_close, device_list, load_arrays, run_model, weft
 
 CASES = ROOT / "tests" / "cases"
 NAMES = ["across_batch", "quantized", "rois", "scores", "targets", "time_major"]
-
-
-def device_list(count):
-    return ",".join(f"cpu:{index}" for index in range(count))
 
 
 def run_case(name, count):

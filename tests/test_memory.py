@@ -9,6 +9,7 @@ from conftest import (
     ROOT,
     assert_close,
     assert_same_bits,
+    device_list,
     load_arrays,
     model_file,
     parse_model,
@@ -21,10 +22,6 @@ CASES = ROOT / "tests" / "cases"
 NAMES = sorted(folder.name for folder in CASES.iterdir() if (folder / "case.json").exists())
 WIDTH, KIB = 256, 1024
 LAYER_BYTES = WIDTH * WIDTH * 4
-
-
-def devices(count):
-    return ",".join(f"cpu:{index}" for index in range(count))
 
 
 def random(*shape, seed=0):
@@ -71,7 +68,7 @@ def test_the_cases_hold_in_every_layout(name, layout):
     count, *options = LAYOUTS[layout]
     folder = CASES / name
     inputs = load_arrays(folder / "inputs.npz")
-    run = run_model(folder / "model.onnx", inputs, devices(count), *options)
+    run = run_model(folder / "model.onnx", inputs, device_list(count), *options)
     assert_close(run.outputs, load_arrays(folder / "expected.npz"))
 
 
@@ -90,7 +87,7 @@ def test_pieces_and_stages_span_ranks(name, options):
 def test_a_bad_index_gets_the_same_message_in_every_layout(name, layout):
     count, *options = LAYOUTS[layout]
     arguments = "run", CASES / name / "model.onnx", "-i", CASES / name / "bad_index.npz"
-    found = weft(*arguments, "--devices", devices(count), *options, status=1).stderr
+    found = weft(*arguments, "--devices", device_list(count), *options, status=1).stderr
     assert found.splitlines()[-1] == weft(*arguments, status=1).stderr.splitlines()[-1]
 
 
@@ -100,11 +97,11 @@ def test_every_layout_gives_the_same_bits(layout):
     model, inputs = chain(4), {"x": random(7, 4, WIDTH)}
     alone = run_model(model, inputs).outputs
     assert_close(alone, run_reference(model, inputs))
-    assert_same_bits(run_model(model, inputs, devices(count), *options).outputs, alone)
+    assert_same_bits(run_model(model, inputs, device_list(count), *options).outputs, alone)
 
 
 def test_what_fits_is_simply_split(tmp_path):
-    done = bench(chain(2), tmp_path, "8x4x256", "--devices", devices(2), "--memory-limit", "1M")
+    done = bench(chain(2), tmp_path, "8x4x256", "--devices", device_list(2), "--memory-limit", "1M")
     assert "strategy" not in done.stderr
 
 
@@ -135,20 +132,20 @@ def test_pieces_do_not_keep_their_features_until_all_rows_are_routed(count, rank
     places = np.random.default_rng(0).integers(0, 32, (40, 2))
     inputs = {"x": random(32, 64, WIDTH), "places": places}
     options = "--memory-limit", "768K", "--strategy", strategy
-    run = run_model(model, inputs, devices(count), *options, ranks=ranks)
+    run = run_model(model, inputs, device_list(count), *options, ranks=ranks)
     assert_close(run.outputs, run_reference(model, inputs))
 
 
 def test_weights_that_do_not_fit_are_cut_into_balanced_stages():
     model, inputs = chain(6), {"x": random(8, 4, WIDTH)}
-    run = run_model(model, inputs, devices(3), "--memory-limit", 5 * LAYER_BYTES)
+    run = run_model(model, inputs, device_list(3), "--memory-limit", 5 * LAYER_BYTES)
     assert layers_by_device(run) == {"cpu:0": {0, 1}, "cpu:1": {2, 3}, "cpu:2": {4, 5}}
     assert_close(run.outputs, run_reference(model, inputs))
 
 
 def test_devices_that_the_stages_leave_over_form_a_second_pipeline():
     model, inputs = chain(4), {"x": random(8, 4, WIDTH)}
-    run = run_model(model, inputs, devices(4), "--memory-limit", 3 * LAYER_BYTES)
+    run = run_model(model, inputs, device_list(4), "--memory-limit", 3 * LAYER_BYTES)
     first, second = {0, 1}, {2, 3}
     expected = {"cpu:0": first, "cpu:1": second, "cpu:2": first, "cpu:3": second}
     assert layers_by_device(run) == expected
@@ -157,14 +154,14 @@ def test_devices_that_the_stages_leave_over_form_a_second_pipeline():
 
 def test_one_sample_runs_through_the_stages():
     model, inputs = chain(4), {"x": random(1, 4, WIDTH)}
-    run = run_model(model, inputs, devices(2), "--memory-limit", 3 * LAYER_BYTES)
+    run = run_model(model, inputs, device_list(2), "--memory-limit", 3 * LAYER_BYTES)
     assert layers_by_device(run) == {"cpu:0": {0, 1}, "cpu:1": {2, 3}}
     assert_close(run.outputs, run_reference(model, inputs))
 
 
 def test_a_stage_does_not_keep_its_results_for_all_pieces(tmp_path):
     sample_bytes = 64 * WIDTH * 4
-    options = "--devices", devices(2), "--strategy", "pipeline", "--micro-batch", 1
+    options = "--devices", device_list(2), "--strategy", "pipeline", "--micro-batch", 1
     done = bench(chain(2, sample="64"), tmp_path, "32x64x256", *options)
     assert json.loads(done.stdout)["peak_bytes"] <= LAYER_BYTES + 5 * sample_bytes
 
@@ -187,7 +184,7 @@ def test_more_pieces_than_a_plan_holds_run_in_rounds(samples, options):
     model = parse_model(text, {"w": random(WIDTH, WIDTH) / 16, "rows": np.array([-1, WIDTH])})
     inputs = {"x": random(3, samples, WIDTH), "b": random(WIDTH)}
     given = "--batch-axis", "x=1", "--micro-batch", 2
-    run = run_model(model, inputs, devices(2), *given, *options)
+    run = run_model(model, inputs, device_list(2), *given, *options)
     assert_close(run.outputs, run_reference(model, inputs))
     assert_same_bits(run.outputs, run_model(model, inputs).outputs)
 
@@ -219,7 +216,7 @@ def test_samples_that_cannot_be_computed_apart_never_run_in_rounds(tail, tmp_pat
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_refusal_names_a_limit_that_works(count, tmp_path):
-    options = chain(6), tmp_path, "8x4x256", "--devices", devices(count), "--memory-limit"
+    options = chain(6), tmp_path, "8x4x256", "--devices", device_list(count), "--memory-limit"
     message = bench(*options, "600K", status=1).stderr
     weights = r"1\.5 MiB" if count == 1 else r"768\S* KiB"
     for part in ("limit is 600 KiB", f"{weights} for weights", '"layer', "more devices"):
@@ -230,7 +227,7 @@ def test_a_refusal_names_a_limit_that_works(count, tmp_path):
 
 
 def test_a_forced_strategy_is_not_left_for_one_that_fits(tmp_path):
-    options = chain(4), tmp_path, "8x4x256", "--devices", devices(2), "--memory-limit", "800K"
+    options = chain(4), tmp_path, "8x4x256", "--devices", device_list(2), "--memory-limit", "800K"
     bench(*options)
     for strategy in ("split", "pieces"):
         assert "leaving strategy" in bench(*options, "--strategy", strategy, status=1).stderr
@@ -255,7 +252,7 @@ def test_a_plan_that_the_data_outgrows_gives_way_to_a_leaner_one():
     tail = "i = NonZero(h) f = Cast<to=1>(i) y = ReduceMax<axes=[1]>(f)"
     model, inputs = chain(8, tail), {"x": random(8, 4, WIDTH)}
     model.graph.output[0].type.tensor_type.ClearField("shape")
-    run = run_model(model, inputs, devices(2), "--memory-limit", 8 * LAYER_BYTES + 80 * KIB)
+    run = run_model(model, inputs, device_list(2), "--memory-limit", 8 * LAYER_BYTES + 80 * KIB)
     assert all(len(layers) < 8 for layers in layers_by_device(run).values())
     assert_close(run.outputs, run_reference(model, inputs))
 
@@ -263,7 +260,7 @@ def test_a_plan_that_the_data_outgrows_gives_way_to_a_leaner_one():
 def test_pinned_nodes_run_where_they_are_told():
     model, inputs = chain(4), {"x": random(6, 4, WIDTH)}
     pins = "--pin", "layer[0-2]=cpu:2", "--pin", "layer1=cpu:0"
-    run = run_model(model, inputs, devices(3), *pins)
+    run = run_model(model, inputs, device_list(3), *pins)
     assert layers_by_device(run) == {"cpu:0": {1, 3}, "cpu:1": {3}, "cpu:2": {0, 2, 3}}
     assert_close(run.outputs, run_reference(model, inputs))
 
@@ -284,7 +281,7 @@ def test_bad_options_are_named(options, message, tmp_path):
 
 
 def test_inspect_tells_the_stages(tmp_path):
-    options = "--shape", "8x4x256", "--devices", devices(2), "--memory-limit", "0.75MiB"
+    options = "--shape", "8x4x256", "--devices", device_list(2), "--memory-limit", "0.75MiB"
     text = weft("inspect", model_file(chain(4), tmp_path), *options).stdout
     assert "strategy pipeline: 2 stages, 8 pieces of up to 1 sample" in text
     assert 'stage 2 on cpu:1, from node "layer2": 50% of the work, 512' in text

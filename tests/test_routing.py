@@ -3,7 +3,14 @@ same bits on any number of devices, and keep the named operators divided."""
 
 import numpy as np
 import pytest
-from conftest import assert_close, assert_same_bits, parse_model, run_model, run_reference
+from conftest import (
+    assert_close,
+    assert_same_bits,
+    device_list,
+    parse_model,
+    run_model,
+    run_reference,
+)
 
 RANDOM = np.random.default_rng(3)
 SAMPLES = 5
@@ -60,10 +67,6 @@ LOOKUPS = {
         bu = Unsqueeze(b, u) shape = Shape(r) e = Expand(bu, shape)
         s = ScatterElements(y, e, n) z = MatMul(s, head)""",
 }
-
-
-def device_list(count):
-    return ",".join(f"cpu:{index}" for index in range(count))
 
 
 def check(text, inputs, divided):
