@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     Layout layout;
     int device;
-    MemoryNeeds needs; /* without the largest node, which is gone by now */
-    Op largest_op;
+    MemoryNeeds needs;                       /* without the largest node, which is gone by now */
+    Op largest_op;                           /* OP_SOURCE if it is not known */
     const struct SourceNode *largest_source; /* may be null */
     size_t excess;                           /* 0 if there is no shortfall */
 } Shortfall;

@@ -91,12 +91,12 @@ static void describe_needs(const Shortfall *closest, Text *text) {
     if (needs->largest_node_bytes == 0)
         return;
     const SourceNode *source = closest->largest_source;
-    text_append(text, "; the largest node, ");
+    text_append(text, "; the largest node");
     if (source)
-        text_format(text, "\"%s\" ", source->name);
-    text_format(text, "(%s), alone takes %s",
-                source ? source->op_type : op_name(closest->largest_op),
-                byte_text(needs->largest_node_bytes).text);
+        text_format(text, ", \"%s\" (%s),", source->name, source->op_type);
+    else if (closest->largest_op != OP_SOURCE)
+        text_format(text, " (%s)", op_name(closest->largest_op));
+    text_format(text, " alone takes %s", byte_text(needs->largest_node_bytes).text);
 }
 
 static void suggest_remedies(const Strategy *strategy, const Shortfall *closest, size_t all_weights,

@@ -147,7 +147,7 @@ static void restate_on_one_device(void *context, Error *error) {
         *error = again;
     else if (again.status == STATUS_NO_MEMORY)
         error_set(error, error->status,
-                  "%s (rows count within a piece: the whole batch does not fit on one device)",
+                  "%s (rows may count within a piece: the whole batch does not fit on one device)",
                   error->message);
     compiled_free(compiled);
 }

@@ -226,6 +226,20 @@ def test_a_refusal_names_a_limit_that_works(count, tmp_path):
     bench(*options, f"{enough - 1}K", status=1)
 
 
+def test_a_bad_index_is_named_where_the_whole_batch_does_not_fit(tmp_path):
+    text = """g (float[N,64,256] x, int64[K,2] at) => (float[K,256] y) {
+        h = Tanh(x)
+        y = GatherND(h, at)
+    }"""
+    places = np.zeros((9, 2), np.int64)
+    places[7, 0] = 32
+    np.savez(tmp_path / "in.npz", x=random(32, 64, WIDTH), at=places)
+    arguments = model_file(parse_model(text), tmp_path), "-i", tmp_path / "in.npz"
+    message = weft("run", *arguments, "--memory-limit", "512K", status=1).stderr
+    for part in ("GatherND", "index 32 in row 7", "-32 to 31", "may count within a piece"):
+        assert part in message
+
+
 def test_a_forced_strategy_is_not_left_for_one_that_fits(tmp_path):
     options = chain(4), tmp_path, "8x4x256", "--devices", device_list(2), "--memory-limit", "800K"
     bench(*options)
