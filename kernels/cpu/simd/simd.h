@@ -32,8 +32,8 @@
 
 /* Before a loop with a constant count whose arrays should live in registers. */
 #ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)") /* given a count, it unrolls before inlining \
-                                                     */
+/* Given a count, Clang would unroll before it inlines. */
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
