@@ -23,7 +23,7 @@ static Compiled *keep(PlanCache *cache, Compiled *compiled, int64_t start) {
     return move_to_front(cache, cache->count - 1);
 }
 
-static bool is_exact(const Compiled *compiled) {
+bool plan_is_exact(const Compiled *compiled) {
     for (int i = 0; i < compiled->input_count; i++)
         if (!shape_is_static(&compiled->key.types[i].shape))
             return false;
@@ -42,7 +42,7 @@ static int best_fit(const PlanCache *cache, const Compiler *compiler, const Feed
         if (!compiled_fits(cache->plans[i], feed) ||
             !has_shares(cache->plans[i], &compiler->passes))
             continue;
-        if (is_exact(cache->plans[i]))
+        if (plan_is_exact(cache->plans[i]))
             return i;
         best = best < 0 ? i : best;
     }
@@ -81,14 +81,8 @@ Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed
     return keep(cache, build(cache, compiler, feed, error), start);
 }
 
-bool plan_cache_can_fall_back(const PlanCache *cache, Status status) {
-    bool may_differ = status == STATUS_BAD_MODEL || status == STATUS_BAD_INPUT ||
-                      status == STATUS_UNSUPPORTED || status == STATUS_NO_MEMORY;
-    return may_differ && !is_exact(cache->plans[0]);
-}
-
-Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
-                               Error *error) {
+Compiled *plan_cache_rebuild(PlanCache *cache, const Compiler *compiler, const Feed *feed,
+                             Error *error) {
     int64_t start = monotonic_time();
     return keep(cache, compile(compiler, feed, stage_count() - 1, error), start);
 }

@@ -21,13 +21,12 @@ typedef struct {
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error);
 
-/* Whether a plan for the real shapes may fare better than the latest, whose run has just failed
- * with this status: if that one serves many row counts. */
-bool plan_cache_can_fall_back(const PlanCache *cache, Status status);
+/* The plan is for one shape of each input, and not for many row counts. */
+bool plan_is_exact(const Compiled *compiled);
 
-/* Builds that plan. */
-Compiled *plan_cache_fall_back(PlanCache *cache, const Compiler *compiler, const Feed *feed,
-                               Error *error);
+/* Builds a plan for the feed's types even if there is one, and prefers it from now on. */
+Compiled *plan_cache_rebuild(PlanCache *cache, const Compiler *compiler, const Feed *feed,
+                             Error *error);
 
 /* The plan that was found last, or null. */
 const Compiled *plan_cache_latest(const PlanCache *cache);

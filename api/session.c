@@ -185,8 +185,6 @@ static const Compiled *confirm_plan(weft_session *session, const Compiled *compi
 
 static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
     text_release(&session->trace);
-    if (!compiled)
-        return false;
     bool ran = compiled_run(&session->compiler, compiled, &session->feed, session->results,
                             session->traces ? &session->trace : NULL, error);
     /* Between rounds, one rank can run out of memory without the others. */
@@ -201,8 +199,8 @@ static bool run_plan(weft_session *session, const Compiled *compiled, Error *err
     return true;
 }
 
-/* Values with run-time sizes have outgrown what the plan left them, so ever leaner ones are tried.
- * If there is none, the error stays that of the latest run. */
+/* Values with run-time sizes have outgrown what the plan left them, so ever leaner ones are tried,
+ * for the same shapes or row counts. If there is none, the error stays that of the latest run. */
 static bool run_leaner_plans(weft_session *session, const Compiled *compiled, Error *error) {
     Compiler leaner = session->compiler;
     while (error->status == STATUS_NO_MEMORY && compiled->unit->sizes.count > 0) {
@@ -210,10 +208,11 @@ static bool run_leaner_plans(weft_session *session, const Compiled *compiled, Er
             compiled->spare_bytes + leaner.strategy.limits[0] / RESERVE_STEPS + 1;
         executor_clear(leaner.executor);
         watch_resume(&session->ranks.watch);
+        Feed same = session->feed;
+        same.types = compiled->key.types;
         Error refusal;
         compiled = confirm_plan(
-            session, plan_cache_fall_back(&session->plans, &leaner, &session->feed, &refusal),
-            &refusal);
+            session, plan_cache_rebuild(&session->plans, &leaner, &same, &refusal), &refusal);
         if (!compiled && refusal.status == STATUS_RANK_LOST)
             *error = refusal;
         if (!compiled)
@@ -224,30 +223,43 @@ static bool run_leaner_plans(weft_session *session, const Compiled *compiled, Er
     return false;
 }
 
+/* It may push the plan out of the cache. */
+static bool run_within_limit(weft_session *session, const Compiled *compiled, Error *error) {
+    if (run_plan(session, compiled, error))
+        return true;
+    if (error->status != STATUS_NO_MEMORY)
+        return false;
+    /* What earlier runs have left on the devices may be all that is in the way. */
+    executor_clear(session->compiler.executor);
+    return run_plan(session, compiled, error) || run_leaner_plans(session, compiled, error);
+}
+
+static bool may_depend_on_plan(Status status) {
+    return status == STATUS_BAD_MODEL || status == STATUS_BAD_INPUT ||
+           status == STATUS_UNSUPPORTED || status == STATUS_NO_MEMORY;
+}
+
+/* Where a plan for many row counts fails, one for the real shapes has the last word. */
 static bool compute_results(weft_session *session, Error *error) {
     PlanCache *plans = &session->plans;
     const Compiler *compiler = &session->compiler;
+    text_release(&session->trace);
     const Compiled *compiled =
         confirm_plan(session, plan_cache_find(plans, compiler, &session->feed, error), error);
-    if (run_plan(session, compiled, error))
-        return true;
-    if (compiled && error->status == STATUS_NO_MEMORY) {
-        /* What earlier runs have left on the devices may be all that is in the way. */
-        executor_clear(compiler->executor);
-        if (run_plan(session, compiled, error))
+    if (compiled && !plan_is_exact(compiled)) {
+        if (run_within_limit(session, compiled, error))
             return true;
-    }
-    if (compiled && plan_cache_can_fall_back(plans, error->status)) {
+        if (!may_depend_on_plan(error->status))
+            return false;
         watch_resume(&session->ranks.watch);
-        compiled = confirm_plan(
-            session, plan_cache_fall_back(plans, compiler, &session->feed, error), error);
-        if (run_plan(session, compiled, error))
-            return true;
+        compiled = confirm_plan(session, plan_cache_rebuild(plans, compiler, &session->feed, error),
+                                error);
     }
-    if (compiled && error->status == STATUS_NO_MEMORY)
-        return run_leaner_plans(session, compiled, error);
-    if (compiled && error->status == STATUS_BAD_INPUT &&
-        (compiled->cuts_batch || session->ranks.watch.peers))
+    if (!compiled)
+        return false;
+    if (run_within_limit(session, compiled, error))
+        return true;
+    if (error->status == STATUS_BAD_INPUT && plan_cache_latest(plans)->cuts_batch)
         restate_on_first_rank(&session->ranks, compiler->executor, restate_on_one_device, session,
                               error);
     return false;

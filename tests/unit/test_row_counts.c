@@ -41,16 +41,23 @@ static weft_model *load(const RowModel *model) {
     return loaded;
 }
 
-static weft_session *open_session(const weft_model *model, const char *devices) {
+/* `limit` may be null. */
+static weft_session *open_limited(const weft_model *model, const char *devices, const char *limit) {
     weft_options *options = NULL;
     weft_session *session = NULL;
     assert_ok(weft_options_create(&options));
     assert_ok(weft_options_set(options, "devices", devices));
     assert_ok(weft_options_set(options, "threads", "1"));
     assert_ok(weft_options_set(options, "verify", "1"));
+    if (limit)
+        assert_ok(weft_options_set(options, "memory-limit", limit));
     assert_ok(weft_session_create(model, options, &session));
     weft_options_free(options);
     return session;
+}
+
+static weft_session *open_session(const weft_model *model, const char *devices) {
+    return open_limited(model, devices, NULL);
 }
 
 static double statistic(weft_session *session, const char *name) {
@@ -130,6 +137,19 @@ static void run_epochs(const RowModel *row_model, const char *devices) {
         if (strchr(devices, ',') && pictures == MOST_PICTURES)
             assert_true(statistic(session, "divided_share") > 0.9);
     }
+    assert_in_range(statistic(session, "plans_built"), 1, MOST_PLANS);
+    weft_session_free(session);
+    weft_model_free(model);
+}
+
+/* The limit holds the pictures' activations, but not the rows beside them. */
+static void a_tight_limit_needs_few_plans(void **state) {
+    (void)state;
+    weft_model *model = load(&rois);
+    weft_session *session = open_limited(model, "cpu", "208K");
+    Random random = {1};
+    for (int rows = 10; rows < 40; rows++)
+        assert_ok(run_and_compare(session, model, make_batch(&rois, MOST_PICTURES, rows, &random)));
     assert_in_range(statistic(session, "plans_built"), 1, MOST_PLANS);
     weft_session_free(session);
     weft_model_free(model);
@@ -241,6 +261,7 @@ static void picture_sizes_and_sequence_lengths_are_costly(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(targets_need_few_plans),
+        cmocka_unit_test(a_tight_limit_needs_few_plans),
         cmocka_unit_test(proposals_need_few_plans),
         cmocka_unit_test(a_bad_index_keeps_its_message),
         cmocka_unit_test(the_batch_size_stays_static),
