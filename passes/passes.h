@@ -12,8 +12,9 @@ enum { NO_AXIS = -1 };
 
 typedef uint64_t DeviceSet;
 
+/* Empty for the host. */
 static inline DeviceSet only_device(int device) {
-    return (DeviceSet)1 << device;
+    return device == HOST ? 0 : (DeviceSet)1 << device;
 }
 
 /* What is known of an input's axes besides their lengths. */
