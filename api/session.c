@@ -119,6 +119,7 @@ void weft_session_free(weft_session *session) {
     weft_model_free(session->model);
     text_release(&session->trace);
     arena_release(&session->arena);
+    buffer_release_spares();
     pthread_mutex_destroy(&session->turn);
     free(session);
 }

@@ -1,7 +1,10 @@
 #include "graph/memory.h"
 
+#include "graph/error.h"
+
 #include <limits.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,9 +113,17 @@ bool arena_grow(Arena *arena, void *items, int count, int *capacity, size_t size
     return true;
 }
 
-/* A buffer is preceded by BUFFER_ALIGNMENT bytes that begin with the length of its mapping, or with
- * 0 if it came from malloc. */
-enum { SMALLEST_MAPPING = 1 << 20, LARGEST_REUSED = 30 << 20, HUGE_PAGE = 2 << 20 };
+/* It stands in the BUFFER_ALIGNMENT bytes before a buffer. */
+typedef struct {
+    size_t mapped; /* the length of the mapping; 0 if the block came from malloc */
+    bool recurs;
+} BufferHeader;
+
+/* malloc reuses blocks of up to 32 MB by itself. */
+enum { SMALLEST_MAPPING = 1 << 20, SMALLEST_RECURRING_MAPPING = 30 << 20, HUGE_PAGE = 2 << 20 };
+
+/* Freed recurring mappings. New pages can cost a tenth of the run that fills them. */
+static _Atomic(BufferHeader *) spares[4];
 
 static char *map_pages(size_t length) {
     size_t slack = length >= HUGE_PAGE ? HUGE_PAGE : 0;
@@ -132,40 +143,72 @@ static char *map_pages(size_t length) {
     return start + before;
 }
 
-static void *allocate_buffer(size_t bytes, size_t smallest_mapping) {
+static void unmap(BufferHeader *header) {
+    if (header)
+        munmap(header, header->mapped);
+}
+
+/* Gives back a spare that finds no room, or null. */
+static BufferHeader *keep_spare(BufferHeader *header) {
+    for (int i = 0; header && i < COUNT_OF(spares); i++)
+        header = atomic_exchange(&spares[i], header);
+    return header;
+}
+
+static BufferHeader *take_spare(size_t mapped) {
+    for (int i = 0; i < COUNT_OF(spares); i++) {
+        BufferHeader *header = atomic_exchange(&spares[i], NULL);
+        if (header && header->mapped == mapped)
+            return header;
+        unmap(atomic_exchange(&spares[i], header));
+    }
+    return NULL;
+}
+
+void buffer_release_spares(void) {
+    for (int i = 0; i < COUNT_OF(spares); i++)
+        unmap(atomic_exchange(&spares[i], NULL));
+}
+
+static void *allocate_buffer(size_t bytes, bool recurs) {
     if (bytes > LARGEST_REQUEST)
         return NULL;
     size_t total = bytes + BUFFER_ALIGNMENT;
     size_t mapped = 0;
     void *block = NULL;
-    if (!SEPARATE_BLOCKS && total >= smallest_mapping) {
+    if (!SEPARATE_BLOCKS && total >= (recurs ? SMALLEST_RECURRING_MAPPING : SMALLEST_MAPPING)) {
         mapped = (size_t)round_up((int64_t)total, sysconf(_SC_PAGESIZE));
-        block = map_pages(mapped);
+        block = recurs ? take_spare(mapped) : NULL;
+        block = block ? block : map_pages(mapped);
     } else if (posix_memalign(&block, BUFFER_ALIGNMENT, total) != 0) {
         return NULL;
     }
     if (!block)
         return NULL;
-    memcpy(block, &mapped, sizeof mapped);
+    *(BufferHeader *)block = (BufferHeader){mapped, recurs};
     return (char *)block + BUFFER_ALIGNMENT;
 }
 
 void *buffer_allocate(size_t bytes) {
-    return allocate_buffer(bytes, SMALLEST_MAPPING);
+    return allocate_buffer(bytes, false);
 }
 
 void *buffer_allocate_recurring(size_t bytes) {
-    return allocate_buffer(bytes, LARGEST_REUSED);
+    return allocate_buffer(bytes, true);
 }
 
 void buffer_free(void *buffer) {
     if (!buffer)
         return;
-    char *block = (char *)buffer - BUFFER_ALIGNMENT;
-    size_t mapped = 0;
-    memcpy(&mapped, block, sizeof mapped);
-    if (mapped)
-        munmap(block, mapped);
-    else
-        free(block);
+    BufferHeader *header = (BufferHeader *)((char *)buffer - BUFFER_ALIGNMENT);
+    if (!header->mapped) {
+        free(header);
+        return;
+    }
+#ifdef MADV_FREE
+    /* The system may take a spare's pages when it needs them, except those around the header. */
+    if (header->recurs)
+        madvise((char *)header + HUGE_PAGE, header->mapped - HUGE_PAGE, MADV_FREE);
+#endif
+    unmap(header->recurs ? keep_spare(header) : header);
 }

@@ -32,9 +32,11 @@ bool arena_grow(Arena *arena, void *items, int count, int *capacity, size_t size
  * system, on huge pages where it offers them, and go back to it when freed. */
 void *buffer_allocate(size_t bytes);
 
-/* The same for a block that is soon freed and asked for again, such as a run's output. It comes
- * from malloc, which reuses it, unless it is so large that malloc would map it anew as well. */
+/* The same for a block that is soon freed and asked for again, such as a run's output. The last few
+ * large ones that were freed are kept as spares, whose pages the system may reclaim. */
 void *buffer_allocate_recurring(size_t bytes);
+void buffer_release_spares(void);
+
 void buffer_free(void *buffer);
 
 /* False on overflow. */

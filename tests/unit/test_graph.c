@@ -195,6 +195,26 @@ static void every_half_survives_a_round_trip(void **state) {
     }
 }
 
+static void recurring_buffers_never_overlap(void **state) {
+    (void)state;
+    enum { HELD = 6, ROUNDS = 3, LARGE = 31 << 20 };
+    for (int round = 0; round < ROUNDS; round++) {
+        char *buffers[HELD];
+        for (int i = 0; i < HELD; i++) {
+            size_t bytes = LARGE + (size_t)(i % 2) * LARGE;
+            buffers[i] = buffer_allocate_recurring(bytes);
+            assert_int_equal((uintptr_t)buffers[i] % BUFFER_ALIGNMENT, 0);
+            buffers[i][0] = buffers[i][bytes - 1] = (char)i;
+        }
+        for (int i = 0; i < HELD; i++) {
+            assert_int_equal(buffers[i][0], i);
+            assert_int_equal(buffers[i][LARGE + i % 2 * LARGE - 1], i);
+            buffer_free(buffers[i]);
+        }
+    }
+    buffer_release_spares();
+}
+
 static void messages_stay_text(void **state) {
     (void)state;
     Error error;
@@ -213,6 +233,7 @@ int main(void) {
         cmocka_unit_test(bad_text_names_its_line),
         cmocka_unit_test(the_verifier_finds_planted_faults),
         cmocka_unit_test(every_half_survives_a_round_trip),
+        cmocka_unit_test(recurring_buffers_never_overlap),
         cmocka_unit_test(messages_stay_text),
     };
     return cmocka_run_group_tests(tests, NULL, close_test_unit);
