@@ -128,11 +128,11 @@ static Node *find_or_append(Builder *b, const Draft *draft, bool *fresh) {
     return node;
 }
 
-static void mark_frozen(Node *node) {
+static void mark_frozen(const Builder *b, Node *node) {
     bool frozen = !(op_descriptor(node->op)->flags & OP_IS_NOT_FROZEN);
     for (int i = 0; frozen && i < node->input_count; i++)
         frozen = !node->inputs[i] || node->inputs[i]->frozen;
-    frozen = frozen && !node_has_sizes(node);
+    frozen = frozen && (b->sizes->count == 0 || !node_has_sizes(node));
     for (int i = 0; i < node->output_count; i++)
         node->outputs[i].frozen = frozen;
     if (node->op == OP_CONSTANT)
@@ -179,7 +179,7 @@ static Node *infer_and_append(Builder *b, Draft *draft, Type *types) {
     if (fresh) {
         for (int i = 0; i < node->output_count; i++)
             node->outputs[i].type = outputs[i];
-        mark_frozen(node);
+        mark_frozen(b, node);
         if (node->op == OP_IF && !node->attrs.results)
             settle_results(b, node);
     }
@@ -229,7 +229,7 @@ Node *b_copy(Builder *b, const Node *original, Value *const *inputs) {
             node->outputs[i].name = original->outputs[i].name;
             node->outputs[i].data = original->outputs[i].data;
         }
-        mark_frozen(node);
+        mark_frozen(b, node);
     }
     return node;
 }

@@ -39,7 +39,12 @@ static void copy_node(Rewriter *rw, const Node *node) {
     Value **inputs = REWRITER_NEW(rw, Value *, node->input_count);
     for (int i = 0; inputs && i < node->input_count; i++)
         inputs[i] = new_input(rw, node, i);
+    /* Hashing is a third of what a copy costs, so finding repeats among copies is left to one pass.
+     */
+    bool shares = rw->b.share;
+    rw->b.share = shares && rw->pass == simplify;
     Node *copy = rewriter_copy(rw, node, inputs);
+    rw->b.share = shares;
     for (int i = 0; i < node->output_count && !rw->b.failed; i++)
         rw->values[node->outputs[i].id] = &copy->outputs[i];
 }

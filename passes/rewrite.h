@@ -18,7 +18,7 @@ typedef struct {
  * set to the node's device and origins. */
 typedef Value *Rule(Rewriter *rw, const Node *node);
 
-/* A whole pass of one rule. Common subexpressions are shared on the way. */
+/* A whole pass of one rule. The nodes that the rule builds are shared with their like. */
 Graph *rewrite(const Graph *graph, const PassOptions *options, Pass *pass, Rule *rule,
                Error *error);
 
