@@ -21,3 +21,6 @@ if(TARGET weft_mpi)
   add_dependencies(weft_command weft_mpirun)
   install(TARGETS weft_mpi weft_mpirun LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
+
+add_executable(replan replan.c)
+target_link_libraries(replan PRIVATE weft)
