@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds weft with warnings as errors, and runs all of its tests.
+# Installs what is missing, builds weft, and runs all of its tests.
+# With WEFT_WERROR=ON, as in CI, warnings are errors.
 set -euo pipefail
 
 usage() {
@@ -21,7 +22,8 @@ need_python_packages tests/requirements.txt
 
 folder=build${sanitizers:+-${sanitizers//,/-}}
 site_packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-build "$folder" all -DWEFT_TESTS=ON -DWEFT_WERROR=ON -DWEFT_SANITIZE="$sanitizers" \
+build "$folder" all -DWEFT_TESTS=ON -DWEFT_WERROR="${WEFT_WERROR:-OFF}" \
+    -DWEFT_SANITIZE="$sanitizers" \
     -DWEFT_ONNX_TEST_DATA="$site_packages/onnx/backend/test/data/node"
 
 # The sanitizers of GCC 12 and older cannot start under the address randomization of recent kernels.
