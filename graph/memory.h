@@ -44,10 +44,6 @@ static inline bool checked_multiply(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product);
 }
 
-static inline bool checked_add(int64_t a, int64_t b, int64_t *sum) {
-    return !__builtin_add_overflow(a, b, sum);
-}
-
 static inline int64_t min_int(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
