@@ -40,6 +40,10 @@ typedef struct {
 
 /* ---- One attempt ---- */
 
+static const GivenStages *given_stages(const Search *search) {
+    return search->strategy->keeps_batch_whole ? NULL : search->strategy->given;
+}
+
 static Graph *build_graph(Search *search, int last_stage) {
     Layout *layout = &search->layout;
     Assignment *assignment = &layout->assignment;
@@ -52,6 +56,7 @@ static Graph *build_graph(Search *search, int last_stage) {
     compiler.passes.device_count = layout->pieces;
     compiler.passes.targets = targets;
     compiler.passes.repeats = layout->repeats;
+    compiler.passes.given = given_stages(search);
     const Graph *source = layout->repeats && search->piece ? search->piece : search->graph;
     Graph *graph = run_placement(&compiler, source, last_stage, search->error);
     if (graph && layout->repeats)
@@ -59,6 +64,7 @@ static Graph *build_graph(Search *search, int last_stage) {
 
     compiler.passes = search->compiler->passes;
     compiler.passes.assignment = layout->in_order ? assignment : NULL;
+    compiler.passes.given = given_stages(search);
     return run_assignment(&compiler, graph, last_stage, search->error);
 }
 
@@ -268,7 +274,8 @@ static void tighten_rooms(Search *search) {
 static Outcome try_cuts(Search *search) {
     reset_rooms(search);
     Outcome outcome = attempt(search);
-    int recuts = search->layout.assignment.stage_count > 1 ? MAX_RECUTS : 0;
+    int recuts =
+        search->layout.assignment.stage_count > 1 && !given_stages(search) ? MAX_RECUTS : 0;
     for (; outcome == OUTCOME_TOO_BIG && recuts > 0; recuts--) {
         tighten_rooms(search);
         outcome = attempt(search);
@@ -322,6 +329,8 @@ static Outcome try_stages(Search *search, int stages) {
 /* Fewer stages idle less, and the devices that are left over take pieces of their own. */
 static bool is_worth_trying(const Search *search, int stages) {
     StrategyKind kind = search->strategy->kind;
+    if (given_stages(search))
+        return stages == given_stages(search)->stage_count;
     if (!may_cut_batch(search) || kind == STRATEGY_SPLIT || kind == STRATEGY_PIECES)
         return stages == 1;
     if (kind == STRATEGY_PIPELINE || stages == search->devices)
@@ -367,6 +376,7 @@ static bool conclude(Search *search, int last_stage) {
     if (layout->repeats)
         compiled->rounds->pieces = layout->pieces;
     compiled->cuts_batch = !search->graph_repeats && layout->pieces > 1;
+    compiled->stage_count = layout->assignment.stage_count;
     compiled->spare_bytes = SIZE_MAX;
     for (int device = 0; device < search->devices; device++) {
         size_t spare = search->strategy->limits[device] - needed_bytes(&search->needs[device]) +

@@ -43,9 +43,8 @@ static bool note_stage(const Strategy *strategy, const Assignment *assignment, i
         return true;
     Text text = {0};
     text_format(&text, "stage %d on ", index + 1);
-    for (int replica = 0; replica < assignment->replica_count; replica++)
-        text_format(&text, "%s%s", replica ? "," : "",
-                    device_name(strategy, replica * assignment->stage_count + index));
+    for (int device = index; device < strategy->devices->count; device += assignment->stage_count)
+        text_format(&text, "%s%s", device > index ? "," : "", device_name(strategy, device));
     if (stage->begins_with)
         text_format(&text, ", from node \"%s\"", stage->begins_with->name);
     bool noted =
@@ -107,6 +106,8 @@ static void suggest_remedies(const Strategy *strategy, const Shortfall *closest,
                 divide_up((int64_t)needed, is_large ? 1 << 20 : 1 << 10), is_large ? "M" : "K");
     if (strategy->kind != STRATEGY_AUTO || strategy->micro_batch > 0 || strategy->pin_count > 0)
         text_append(text, ", leaving strategy, micro-batch and pin to weft");
+    if (strategy->given)
+        text_append(text, ", the configuration none in place of the model's stages");
     if (closest->needs.largest_node_bytes <= limit) {
         text_append(text, ", more devices");
         int64_t fewest = divide_up((int64_t)all_weights, (int64_t)limit);

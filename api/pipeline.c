@@ -194,6 +194,7 @@ Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Er
     }
     unit->evaluator = compiler->evaluator;
     compiled->unit = unit;
+    compiled->notes = compiler->strategy.notes;
     if (remember_shares(compiled, &compiler->passes, error) &&
         translate(compiler, feed, last_stage, compiled, error))
         return compiled;

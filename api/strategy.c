@@ -123,10 +123,13 @@ bool strategy_read(Strategy *strategy, const weft_options *options, const Model 
                     "micro-batch does not go with the strategy split, which gives each device one "
                     "piece");
     const char *feed = option_text(options, "feed");
-    if (feed && strcmp(feed, "share") == 0 &&
+    bool feeds_shares = feed && strcmp(feed, "share") == 0;
+    if (feeds_shares &&
         (strategy->kind > STRATEGY_SPLIT || strategy->micro_batch > 0 || strategy->rebatch))
         return FAIL(error, STATUS_BAD_ARGUMENT,
                     "where each rank feeds its share, the strategy is split, without micro-batch "
                     "or rebatch");
-    return read_pins(strategy, option_text(options, "pin"), model, arena, error);
+    return read_pins(strategy, option_text(options, "pin"), model, arena, error) &&
+           choose_configuration(strategy, option_text(options, "configuration"), feeds_shares,
+                                model, arena, error);
 }

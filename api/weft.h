@@ -190,6 +190,8 @@ WEFT_API weft_status weft_devices(char **text);
  *   micro-batch The most samples in a piece. Default: what fits.
  *   pin         "PATTERN=DEVICE": the ONNX nodes whose names match the glob run on that device.
  *               Several are joined by commas, and a later one wins.
+ *   configuration  The name of the model's multi-device configuration whose pipeline stages are
+ *               followed, or "none". Default: the one whose number of devices is closest.
  *   isa         The CPU kernels' instruction set: "avx512vnni", "avx512", "avx2" or "generic".
  *               Default: the best that the processor has.
  *   tune        "1" times cuDNN's best few engines for each layer, and keeps the fastest.

@@ -44,6 +44,12 @@ typedef struct SourceNode {
     /* The node's last inputs are the outer values that its subgraphs read. Every subgraph takes all
      * of them, in the same order, after its own inputs. */
     int capture_count;
+    const struct Annotation *annotations; /* at most one for each configuration */
+    int annotation_count;
 } SourceNode;
+
+/* The one that a core node is best known by, such as the Conv among what was fused with it. Null if
+ * there is none. */
+const SourceNode *principal_origin(Origins origins);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef WEFT_ONNX_LOADER_H
 #define WEFT_ONNX_LOADER_H
 
-#include "graph/source.h"
+#include "onnx/model.h"
 #include "onnx/unpack.h"
 
 typedef struct {
@@ -12,6 +12,10 @@ typedef struct {
     Arena scratch;       /* the unpacked model and the tables */
     NameTable functions; /* Onnx__FunctionProto by domain, name and overload */
     size_t inlined;      /* nodes that calls have added so far */
+    Model *result;
+    NameTable configurations;
+    int configuration_capacity;
+    const SourceNode *around; /* the call or the If whose stages new nodes inherit, or null */
     Error *error;
 } Loader;
 
@@ -66,6 +70,12 @@ bool index_functions(Loader *loader);
 /* The model-local function that the node calls, or null. */
 bool find_function(Loader *loader, const Onnx__NodeProto *proto,
                    const Onnx__FunctionProto **function);
+
+/* ---- annotations.c ---- */
+
+/* These fail only if memory runs out. */
+bool load_configurations(Loader *loader);
+bool load_annotations(Loader *loader, const Onnx__NodeProto *proto, SourceNode *node);
 
 /* ---- captures.c ---- */
 

@@ -98,7 +98,8 @@ static bool read_model(Loader *loader, Model *model) {
                     "format");
     if (proto->n_output == 0)
         return FAIL(loader->error, STATUS_BAD_MODEL, "the graph has no outputs");
-    if (!index_functions(loader))
+    loader->result = model;
+    if (!index_functions(loader) || !load_configurations(loader))
         return false;
     model->graph = load_graph(loader, proto, NULL, NULL);
     return model->graph && read_ports(loader, proto, model);

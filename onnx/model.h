@@ -2,6 +2,7 @@
 #ifndef WEFT_ONNX_MODEL_H
 #define WEFT_ONNX_MODEL_H
 
+#include "graph/annotation.h"
 #include "graph/source.h"
 
 /* An input or output as the model declares it. */
@@ -23,6 +24,8 @@ typedef struct {
     /* They match the graph's. An input with an initializer is a parameter, and not among them. */
     const Port *inputs, *outputs;
     int input_count, output_count;
+    const Configuration **configurations;
+    int configuration_count;
     struct ModelFiles *files;
     bool is_derived; /* it borrows the files, and much else, from another model */
 } Model;

@@ -11,6 +11,7 @@ enum {
     SMALLEST_EXTERNAL = 1024,
     /* So that a reader can map each tensor. */
     EXTERNAL_ALIGNMENT = 4096,
+    IR_WITH_CONFIGURATIONS = 11,
 };
 
 /* The IR version that came with an opset, up to the latest that weft upgrades to. */
@@ -33,7 +34,10 @@ static bool build_messages(Writer *writer, const Model *model) {
                 max_int(proto->opset_import[i]->version, writer->opset);
     proto->has_ir_version = true;
     proto->ir_version = max_int(proto->ir_version, ir_version_for(writer->opset));
-    return proto->graph != NULL;
+    write_configurations(writer);
+    if (proto->n_configuration > 0)
+        proto->ir_version = max_int(proto->ir_version, IR_WITH_CONFIGURATIONS);
+    return proto->graph && !writer->failed;
 }
 
 /* ---- External data ---- */
@@ -126,7 +130,7 @@ static bool write_files(Writer *writer, bool external, NewFile *file, NewFile *d
 }
 
 bool model_save(const Model *model, const char *path, bool external, Error *error) {
-    Writer writer = {.error = error};
+    Writer writer = {.error = error, .source = model};
     NewFile file = {0}, data = {0};
     bool saved = build_messages(&writer, model) && new_file_open(&file, path, error) &&
                  write_files(&writer, external, &file, &data);

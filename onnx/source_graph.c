@@ -137,6 +137,21 @@ static bool bind_result(Scope *scope, const char *name, const Scope *body, const
 
 static bool add_nodes(Scope *scope, Pending *nodes, size_t count);
 
+static bool add_body(Scope *body) {
+    Loader *loader = body->loader;
+    const Onnx__FunctionProto *function = body->call->function;
+    SourceNode caller = {0};
+    if (!load_annotations(loader, body->call->node, &caller))
+        return false;
+    const SourceNode *around = loader->around;
+    loader->around = &caller;
+    Pending *nodes;
+    bool added = declare_nodes(body, function->node, function->n_node, &nodes) &&
+                 add_nodes(body, nodes, function->n_node);
+    loader->around = around;
+    return added;
+}
+
 static bool inline_call(Scope *scope, const Onnx__NodeProto *proto,
                         const Onnx__FunctionProto *function, Value *const *arguments) {
     Loader *loader = scope->loader;
@@ -154,9 +169,7 @@ static bool inline_call(Scope *scope, const Onnx__NodeProto *proto,
         if (!define(&body, function->input[i], argument))
             return false;
     }
-    Pending *nodes;
-    if (!declare_nodes(&body, function->node, function->n_node, &nodes) ||
-        !add_nodes(&body, nodes, function->n_node))
+    if (!add_body(&body))
         return false;
     for (size_t i = 0; i < proto->n_output; i++)
         if (!bind_result(scope, proto->output[i], &body, function->output[i]))

@@ -245,8 +245,12 @@ const SourceNode *load_source_node(Loader *loader, const Onnx__NodeProto *proto,
     SourceNode *node = checked(loader, ARENA_NEW(&loader->unit->arena, SourceNode, 1));
     Owner owner = {call, captures, proto->n_output ? proto->output[0] : node_proto_name(proto)};
     if (!node || !read_operator(loader, proto, call, node) ||
-        !read_attributes(loader, proto, &owner, node))
+        !load_annotations(loader, proto, node))
         return NULL;
+    const SourceNode *around = loader->around;
+    loader->around = node;
+    bool read = read_attributes(loader, proto, &owner, node);
+    loader->around = around;
     node->capture_count = captures->names.count;
-    return node;
+    return read ? node : NULL;
 }

@@ -214,6 +214,7 @@ static void write_node(Scope *scope, const Node *node) {
     for (int i = 0; i < source->attribute_count; i++)
         attributes[proto->n_attribute++] = write_attribute(writer, source, &source->attributes[i],
                                                            original, proto->input + proto->n_input);
+    write_annotations(writer, source, proto);
     import_domain(writer, source);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     Arena arena;
     Error *error;
     bool failed;
+    const Model *source;
     Onnx__ModelProto *model;
     int opset; /* the highest among the nodes of ONNX's own domain */
 
@@ -32,5 +33,12 @@ void *writer_message(Writer *writer, const ProtobufCMessageDescriptor *type);
 /* The main graph. It adds the domains that its nodes need to the model's imports. */
 Onnx__GraphProto *write_main_graph(Writer *writer, const Model *model,
                                    const Onnx__GraphProto *original);
+
+/* ---- write_annotations.c ---- */
+
+void write_configurations(Writer *writer);
+
+/* Those for the model's configurations. The message has its inputs and outputs already. */
+void write_annotations(Writer *writer, const SourceNode *source, Onnx__NodeProto *proto);
 
 #endif

@@ -4,7 +4,7 @@
  * nodes and moves are made on each device that reads them, and the builder shares the equal ones.
  * Transfers between pieces are dropped, and new ones appear wherever a value changes device. */
 #include "graph/source.h"
-#include "passes/pieces.h"
+#include "passes/given_stages.h"
 #include "passes/rewrite.h"
 
 #include <fnmatch.h>
@@ -21,13 +21,16 @@ bool pin_matches(const Pin *pin, const SourceNode *source) {
     return fnmatch(pin->pattern, source->name, 0) == 0;
 }
 
-static int find_home(const Assignment *assignment, const Node *node) {
+static int find_home(const Assigner *a, const Node *node) {
+    const Assignment *assignment = a->assignment;
     if (node->device == HOST)
         return HOST;
     for (int pin = assignment->pin_count - 1; pin >= 0; pin--)
         for (int i = 0; i < node->origins.count; i++)
             if (pin_matches(&assignment->pins[pin], node->origins.nodes[i]))
                 return assignment->pins[pin].device;
+    if (a->rw.options->given)
+        return a->homes[node->id];
     int stage = assignment->stage_count - 1;
     while (stage > 0 && node->id < assignment->stages[stage].first_node)
         stage--;
@@ -48,7 +51,7 @@ static const Value *before_transfers(const Value *value) {
 static void find_devices(Assigner *a) {
     const Graph *graph = a->rw.old;
     for (int id = 0; id < graph->node_count; id++)
-        a->homes[id] = find_home(a->assignment, graph->nodes[id]);
+        a->homes[id] = find_home(a, graph->nodes[id]);
     for (int id = graph->node_count - 1; id >= 0; id--) {
         const Node *node = graph->nodes[id];
         if (node->device != HOST && !follows_readers(node))
@@ -107,7 +110,7 @@ static void copy_node(Assigner *a, const Node *node) {
 }
 
 Graph *assign_devices(const Graph *graph, const PassOptions *options, Error *error) {
-    if (!cut_stages(graph, options->assignment, error))
+    if (!options->given && !cut_stages(graph, options->assignment, error))
         return NULL;
     Assigner a = {.assignment = options->assignment};
     Rewriter *rw = &a.rw;
@@ -120,6 +123,8 @@ Graph *assign_devices(const Graph *graph, const PassOptions *options, Error *err
         b_fail_memory(&rw->b);
     if (!order || rw->b.failed)
         return rewriter_finish(rw);
+    if (options->given)
+        follow_given_stages(graph, options->given, options->assignment, a.homes);
     find_devices(&a);
     for (int i = 0; i < graph->node_count && !rw->b.failed; i++)
         copy_node(&a, order[i]);

@@ -1,4 +1,5 @@
 /* A map that is the only reader of a conv or matmul becomes part of it, one step at a time. */
+#include "passes/given_stages.h"
 #include "passes/levels.h"
 #include "passes/match.h"
 #include "passes/rewrite.h"
@@ -119,7 +120,8 @@ static Value *fuse_into(Rewriter *rw, const Value *root, int side) {
     Builder *b = &rw->b;
     const Value *operand = argument(root, function_of(root), side);
     Fusion fusion = {private_contraction(rw, operand)};
-    if (!fusion.node || fusion.node->outputs->frozen || !same_shape(operand, root))
+    if (!fusion.node || fusion.node->outputs->frozen || !same_shape(operand, root) ||
+        stages_part(rw->options->given, fusion.node, root->node))
         return NULL;
     fusion.attrs = fusion.node->attrs;
     for (int i = 0; i < fusion.node->input_count; i++)

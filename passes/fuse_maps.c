@@ -1,5 +1,6 @@
 /* Maps of one shape whose results are read only by each other become one program, so that their
  * elements pass through memory once. Groups grow backwards from their last map. */
+#include "passes/given_stages.h"
 #include "passes/match.h"
 #include "passes/rewrite.h"
 
@@ -57,11 +58,19 @@ static bool add_member(Group *group, const Node *map) {
     return true;
 }
 
+static bool belongs_elsewhere(const Fuser *fuser, const Group *group, const Node *map) {
+    for (int i = 0; i < group->member_count; i++)
+        if (stages_part(fuser->rw.options->given, group->members[i], map))
+            return true;
+    return false;
+}
+
 static Group *choose_group(Fuser *fuser, const Node *map) {
     const Value *result = map->outputs;
     Group *group = fuser->readers[result->id];
     if (group && fuser->reads[result->id] == result->uses &&
-        same_shape(result, group->members[0]->outputs) && add_member(group, map))
+        same_shape(result, group->members[0]->outputs) && !belongs_elsewhere(fuser, group, map) &&
+        add_member(group, map))
         return group;
     group = REWRITER_NEW(&fuser->rw, Group, 1);
     return group && add_member(group, map) ? group : NULL;

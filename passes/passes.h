@@ -46,6 +46,7 @@ typedef struct {
     bool repeats;                  /* the graph is that of one piece */
     struct Assignment *assignment; /* null if the pieces are the devices */
     Precision precision;
+    const struct GivenStages *given; /* see passes/given_stages.h; may be null */
     /* See passes/differentiate.h. */
     bool has_variables;
     struct Variable *const *trained;

@@ -1,5 +1,6 @@
 /* Rewrites the nodes whose form or meaning ONNX has changed between their opset and a later one.
  * The table reaches to opset 19, the latest that quantization asks for. */
+#include "graph/annotation.h"
 #include "passes/quantize.h"
 
 #include <stdio.h>
@@ -255,8 +256,28 @@ static void apply_changes(Draft *draft) {
     draft->source.opset = opset;
 }
 
+/* Sharding specs name operands by position, and speak of their axes. */
+static void keep_only_stages(Draft *draft) {
+    SourceNode *source = &draft->source;
+    Annotation *kept = EDITOR_NEW(draft->editor, Annotation, source->annotation_count);
+    for (int i = 0; kept && i < source->annotation_count; i++)
+        kept[i] = (Annotation){source->annotations[i].configuration, source->annotations[i].stage};
+    source->annotations = kept;
+}
+
+static bool has_other_operands(const Draft *draft) {
+    for (int i = 0; i < draft->node->input_count; i++) {
+        const Value *old = draft->node->inputs[i];
+        if (old && draft->inputs[i] != draft->editor->values[old->id])
+            return true;
+    }
+    return false;
+}
+
 static void finish_draft(Draft *draft) {
     Editor *editor = draft->editor;
+    if (has_other_operands(draft))
+        keep_only_stages(draft);
     SourceNode *source = EDITOR_NEW(editor, SourceNode, 1);
     Node *made = editor_copy_onto(editor, draft->node, draft->inputs, draft->input_count);
     if (!made)

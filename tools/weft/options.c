@@ -272,6 +272,10 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_PIN] = {"pin", "PATTERN=DEVICE", GROUP_SESSION, FOR_MODELS,
                     "Run the ONNX nodes whose names match, such as '/head/*', on that device.",
                     .repeats = true},
+    [OPTION_CONFIGURATION] =
+        {"configuration", "NAME", GROUP_SESSION, FOR_MODELS,
+         "The model's multi-device configuration whose pipeline stages are "
+         "followed, or none. Default: the one whose number of devices is closest."},
     [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
                     "The CPU kernels' instruction set: avx512vnni, avx512, avx2 or generic. "
                     "Default: the best that the processor has."},
