@@ -119,8 +119,7 @@ static int64_t estimate_count(const Node *read, const int64_t *real) {
     return dim_divide(NULL, own, dim_resolve(node->attrs.offset[2], real));
 }
 
-/* The caller frees them. */
-static int64_t *estimate_sizes(const Graph *graph) {
+int64_t *estimate_sizes(const Graph *graph) {
     const Sizes *sizes = &graph->unit->sizes;
     int64_t *real = calloc((size_t)sizes->count + 1, sizeof *real);
     if (!real)
@@ -139,6 +138,17 @@ static int64_t *estimate_sizes(const Graph *graph) {
 
 /* ---- Devices ---- */
 
+double flops_of_run(const Node *node, const int64_t *real) {
+    return runs_each_time(node) ? measure(node_flops, node, real) : 0;
+}
+
+bool is_placed(const Graph *graph) {
+    for (int i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->device != HOST)
+            return true;
+    return false;
+}
+
 static bool write_devices(const Compiled *compiled, const int64_t *real, const DeviceList *devices,
                           Text *text, Error *error) {
     MemoryNeeds needs[MAX_DEVICES];
@@ -148,8 +158,8 @@ static bool write_devices(const Compiled *compiled, const int64_t *real, const D
     double total = 0;
     for (int i = 0; i < compiled->graph->node_count; i++) {
         const Node *node = compiled->graph->nodes[i];
-        if (node->device != HOST && runs_each_time(node)) {
-            double own = measure(node_flops, node, real);
+        if (node->device != HOST) {
+            double own = flops_of_run(node, real);
             flops[node->device] += own;
             total += own;
         }
@@ -170,21 +180,13 @@ static bool write_devices(const Compiled *compiled, const int64_t *real, const D
 
 /* ---- Moves ---- */
 
-typedef enum { FROM_HOST, BETWEEN_DEVICES, TO_HOST, WAY_END } Way;
-
-typedef struct {
-    double bytes;
-    bool is_estimate; /* some of it has a run-time size */
-} Traffic;
-
 static void add_value(Traffic *traffic, const Value *value, const int64_t *real) {
     Shape shape = shape_resolve(&value->type.shape, real);
     traffic->bytes += estimated_elements(&shape) * (double)dtype_size(value->type.dtype);
     traffic->is_estimate |= !shape_is_static(&value->type.shape);
 }
 
-/* Adds what the move fetches from elsewhere. A Scatter fetches only its result. */
-static void add_move(Traffic *by_way, const Node *node, const int64_t *real) {
+void add_move(Traffic *by_way, const Node *node, const int64_t *real) {
     for (int i = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];
         if (!input || input->node->device == node->device)
@@ -201,12 +203,20 @@ static void write_traffic(Traffic traffic, Text *text) {
     text_format(text, "%s%s", traffic.is_estimate ? "about " : "", byte_text((size_t)bytes).text);
 }
 
+void add_moves(Traffic (*by_op)[WAY_END], const Graph *graph, const int64_t *real) {
+    for (int i = 0; i < graph->node_count; i++)
+        if (is_move(graph->nodes[i]) && runs_each_time(graph->nodes[i]))
+            add_move(by_op[graph->nodes[i]->op], graph->nodes[i], real);
+}
+
+bool is_explained_gather(const Node *node) {
+    return is_move(node) && node->note && node->device != HOST;
+}
+
 static void write_moves(const Graph *graph, const int64_t *real, Text *text) {
     static const char *const ways[] = {"from the host", "between devices", "to the host"};
     Traffic traffic[OP_END][WAY_END] = {0};
-    for (int i = 0; i < graph->node_count; i++)
-        if (is_move(graph->nodes[i]) && runs_each_time(graph->nodes[i]))
-            add_move(traffic[graph->nodes[i]->op], graph->nodes[i], real);
+    add_moves(traffic, graph, real);
     for (Way way = 0; way < WAY_END; way++) {
         text_format(text, "# moved %s:", ways[way]);
         const char *separator = " ";
@@ -226,7 +236,7 @@ static void write_gathers(const Graph *graph, const int64_t *real, const DeviceL
                           Text *text) {
     for (int i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
-        if (!is_move(node) || !node->note || node->device == HOST)
+        if (!is_explained_gather(node))
             continue;
         Traffic traffic[WAY_END] = {0};
         add_move(traffic, node, real);
@@ -245,10 +255,7 @@ static void write_as_comments(const char *lines, Text *text) {
 
 bool write_report(const Compiled *compiled, const DeviceList *devices, Text *text, Error *error) {
     const Graph *graph = compiled->graph;
-    bool is_placed = false;
-    for (int i = 0; i < graph->node_count; i++)
-        is_placed |= graph->nodes[i]->device != HOST;
-    if (!is_placed)
+    if (!is_placed(graph))
         return true;
     text_append(text, "\n");
     int64_t *real = estimate_sizes(graph);

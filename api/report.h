@@ -28,6 +28,31 @@ void visit_work(const Graph *graph, const int64_t *real, WorkVisitor *visit, voi
 
 double divided_share(const Graph *graph, const int64_t *real);
 
+/* What the run-time sizes are likely to be, before a run. The caller frees them; null if memory
+ * runs out. */
+int64_t *estimate_sizes(const Graph *graph);
+
+/* 0 for a node that is computed once from the weights. */
+double flops_of_run(const Node *node, const int64_t *real);
+
+bool is_placed(const Graph *graph);
+
+typedef enum { FROM_HOST, BETWEEN_DEVICES, TO_HOST, WAY_END } Way;
+
+typedef struct {
+    double bytes;
+    bool is_estimate; /* some of it has a run-time size */
+} Traffic;
+
+/* Adds what the move fetches from elsewhere. A Scatter fetches only its result. */
+void add_move(Traffic *by_way, const Node *node, const int64_t *real);
+
+/* The same for all the moves of a run, by operator and way. */
+void add_moves(Traffic (*by_op)[WAY_END], const Graph *graph, const int64_t *real);
+
+/* Whether it brings a tensor's shards to a device, for the reason in its note. */
+bool is_explained_gather(const Node *node);
+
 /* Appends the report as comment lines, unless the graph has not been placed. */
 bool write_report(const Compiled *compiled, const DeviceList *devices, Text *text, Error *error);
 

@@ -2,6 +2,7 @@
 #include "api/session.h"
 
 #include "api/caller_memory.h"
+#include "api/describe.h"
 #include "api/notes.h"
 #include "api/plan_cache.h"
 #include "api/ranks_session.h"
@@ -399,19 +400,30 @@ static bool find_stage(const char *name, int *stage, Error *error) {
     return found;
 }
 
-static bool print_stage(weft_session *session, int stage, Text *text, Error *error) {
-    Compiled *compiled = compile(&session->compiler, &session->feed, stage, error);
-    if (compiled && compiled->plan)
+typedef bool StageWriter(const Compiled *compiled, int stage, const DeviceList *devices, Text *text,
+                         Error *error);
+
+static bool print_stage(const Compiled *compiled, int stage, const DeviceList *devices, Text *text,
+                        Error *error) {
+    (void)stage;
+    if (compiled->plan)
         plan_print(compiled->plan, text);
-    else if (compiled)
+    else
         graph_print(compiled->graph, text);
-    bool printed = compiled && write_report(compiled, session->devices, text, error);
-    compiled_free(compiled);
-    return printed;
+    return write_report(compiled, devices, text, error);
 }
 
-weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
-                                 size_t input_count, const weft_options *options, char **text) {
+static bool write_stage(weft_session *session, int stage, StageWriter *write, Text *text,
+                        Error *error) {
+    Compiled *compiled = compile(&session->compiler, &session->feed, stage, error);
+    bool written = compiled && write(compiled, stage, session->devices, text, error);
+    compiled_free(compiled);
+    return written;
+}
+
+static weft_status inspect_stage(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count, const weft_options *options,
+                                 StageWriter *write, char **text) {
     if (!GIVEN(text))
         return WEFT_BAD_ARGUMENT;
     *text = NULL;
@@ -431,11 +443,21 @@ weft_status weft_session_inspect(weft_session *session, const weft_binding *inpu
         bind_inputs(model, inputs, input_count, false, &session->feed, error) &&
         caller_memory_begin(&session->memory, inputs, input_count, NULL, 0, &session->feed, error);
     bool printed = agree_on_inputs(ranks, TOPIC_INSPECT, fed, model, &session->feed, error) &&
-                   print_stage(session, stage, &listing, error);
+                   write_stage(session, stage, write, &listing, error);
     printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
     caller_memory_end(&session->memory);
     pthread_mutex_unlock(&session->turn);
     return give_text(&listing, printed, text);
+}
+
+weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
+                                 size_t input_count, const weft_options *options, char **text) {
+    return inspect_stage(session, inputs, input_count, options, print_stage, text);
+}
+
+weft_status weft_session_describe(weft_session *session, const weft_binding *inputs,
+                                  size_t input_count, const weft_options *options, char **json) {
+    return inspect_stage(session, inputs, input_count, options, describe_stage, json);
 }
 
 weft_status weft_session_trace(weft_session *session, char **json) {

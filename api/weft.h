@@ -95,7 +95,7 @@ WEFT_API weft_status weft_tensor_create(weft_type type, size_t rank, const int64
                                         weft_tensor **tensor);
 
 /* A tensor over the caller's memory, which must outlive it and be aligned to the element size.
- * With null `data` the tensor is only a shape, which is enough for weft_session_inspect. */
+ * With null `data` the tensor is only a shape, which is enough to inspect or describe. */
 WEFT_API weft_status weft_tensor_wrap(weft_type type, size_t rank, const int64_t *dims, void *data,
                                       weft_tensor **tensor);
 
@@ -204,7 +204,7 @@ WEFT_API weft_status weft_devices(char **text);
  *   feed        What each of several ranks passes to a run: "whole", the default, or "share". See
  *               weft_session_create_on_ranks.
  * weft_ranks_agree and weft_ranks_all_gather read timeout.
- * weft_session_inspect reads:
+ * weft_session_inspect and weft_session_describe read:
  *   after       The stage to show (see weft_stage_name). Default: the last.
  *
  * A function given a key that it does not read fails with WEFT_BAD_ARGUMENT. Null options are the
@@ -254,6 +254,21 @@ WEFT_API const char *weft_stage_name(size_t index);
 WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
                                           size_t input_count, const weft_options *options,
                                           char **text);
+
+/* The same facts as a JSON object (docs/inspect.md#json): every node and tensor, each device's
+ * work, and what moves between them. After the last stage it also has streams, kernels and memory.
+ */
+WEFT_API weft_status weft_session_describe(weft_session *session, const weft_binding *inputs,
+                                           size_t input_count, const weft_options *options,
+                                           char **json);
+
+/* The model as a JSON object (docs/inspect.md#json): its ports, opsets, operators, parameters,
+ * flops and quantization, what weft lacks to run it, and every node as it was loaded. It needs no
+ * session, and so works for any model that loads. `inputs` give their shapes, and may leave out any
+ * input: what follows from one whose shape the model leaves open is then unknown. */
+WEFT_API weft_status weft_model_describe(const weft_model *model, const weft_binding *inputs,
+                                         size_t input_count, const weft_options *options,
+                                         char **json);
 
 /* The latest run of a session made with "trace", as Chrome trace JSON. */
 WEFT_API weft_status weft_session_trace(weft_session *session, char **json);

@@ -41,6 +41,10 @@ typedef struct {
 int field_length(const Field *field, const Attrs *attrs, int output_rank);
 size_t field_entry_size(const Field *field);
 
+/* Whether the text form shows this attribute of the node, and its value as it does. */
+bool field_is_shown(const Node *node, const Field *field);
+void field_print(const Node *node, const Field *field, Text *text);
+
 /* What shape inference sees of a node. With static shapes and attributes, `sizes` is not touched.
  */
 typedef struct {

@@ -145,21 +145,33 @@ static bool is_shown(const Field *field, const char *bytes, size_t count) {
     return shown;
 }
 
-static void print_fields(Text *text, const Node *node) {
+static size_t entry_count(const Node *node, const Field *field) {
     int rank = node->output_count ? node->outputs[0].type.shape.rank : 0;
+    return (size_t)field_length(field, &node->attrs, rank);
+}
+
+bool field_is_shown(const Node *node, const Field *field) {
+    return is_shown(field, (const char *)&node->attrs + field->offset,
+                    entry_count(node, field) * field_entry_size(field));
+}
+
+void field_print(const Node *node, const Field *field, Text *text) {
+    const char *entries = (const char *)&node->attrs + field->offset;
+    bool is_list = field->length != LENGTH_SINGLE;
+    text_append(text, is_list ? "[" : "");
+    for (size_t i = 0; i < entry_count(node, field); i++) {
+        text_append(text, i ? "," : "");
+        print_entry(text, node, field, entries + i * field_entry_size(field));
+    }
+    text_append(text, is_list ? "]" : "");
+}
+
+static void print_fields(Text *text, const Node *node) {
     for (const Field *field = op_descriptor(node->op)->fields; field && field->name; field++) {
-        const char *entries = (const char *)&node->attrs + field->offset;
-        size_t length = (size_t)field_length(field, &node->attrs, rank);
-        size_t size = field_entry_size(field);
-        if (!is_shown(field, entries, length * size))
+        if (!field_is_shown(node, field))
             continue;
-        bool is_list = field->length != LENGTH_SINGLE;
-        text_format(text, " %s=%s", field->name, is_list ? "[" : "");
-        for (size_t i = 0; i < length; i++) {
-            text_append(text, i ? "," : "");
-            print_entry(text, node, field, entries + i * size);
-        }
-        text_append(text, is_list ? "]" : "");
+        text_format(text, " %s=", field->name);
+        field_print(node, field, text);
     }
 }
 

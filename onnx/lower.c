@@ -1,6 +1,7 @@
 /* Walks a source graph and lowers each node with its operator's function. */
 #include "onnx/model.h"
 #include "onnx/operators.h"
+#include "onnx/watcher.h"
 
 #include <string.h>
 
@@ -9,7 +10,8 @@ typedef struct {
     const Model *model;
     const Type *types;
     const void *const *contents;
-    ValueSurvey survey; /* null arrays unless one is taken */
+    ValueSurvey survey;             /* null arrays unless one is taken */
+    const LoweringWatcher *watcher; /* may be null */
     Arena scratch;
     NameTable operators;
     bool *needed; /* the inputs that are replaced by their contents */
@@ -66,6 +68,16 @@ static void lower_node(const Frame *frame, Operand *operands, const Node *node) 
         fail_at_node(frame->b->error, node);
 }
 
+static void lower_watched_node(const Frame *frame, const Graph *graph, Operand *operands,
+                               const Node *node) {
+    const LoweringWatcher *watcher = frame->job->watcher;
+    WatchedNode watched = {frame->b, graph, node, operands};
+    if (!watcher || watcher->before(watcher->context, &watched))
+        lower_node(frame, operands, node);
+    if (watcher && !frame->job->again)
+        watcher->after(watcher->context, &watched);
+}
+
 /* OP_VARIABLE and OP_STORE are the same in both vocabularies. */
 static void lower_variable(Builder *b, Operand *operands, const Node *node) {
     b->origins = (Origins){0};
@@ -102,7 +114,7 @@ static void lower_graph(const Frame *frame, const Graph *graph, const Operand *i
         if (node->op == OP_PARAMETER)
             operands[node->outputs->id].parameter = node->attrs.parameter;
         else if (node->op == OP_SOURCE)
-            lower_node(frame, operands, node);
+            lower_watched_node(frame, graph, operands, node);
         else if (node->op != OP_INPUT)
             lower_variable(frame->b, operands, node);
     }
@@ -331,4 +343,10 @@ Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const voi
 bool model_survey(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
                   ValueSurvey survey, Error *error) {
     return run_job(&(Job){model, inputs, contents, survey}, unit, NULL, error) != NULL;
+}
+
+void model_watch_lowering(const Model *model, Unit *unit, const Type *inputs,
+                          const void *const *contents, const LoweringWatcher *watcher,
+                          Error *error) {
+    run_job(&(Job){model, inputs, contents, .watcher = watcher}, unit, NULL, error);
 }

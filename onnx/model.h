@@ -45,6 +45,18 @@ bool model_save(const Model *model, const char *path, bool external, Error *erro
 
 void model_free(Model *model);
 
+/* A missing operator or type. */
+typedef struct Lack {
+    const char *what;
+    const SourceNode *node; /* the first that uses an operator; null for a type */
+    const char *user;       /* the first tensor or node that uses a type */
+    int count;
+    struct Lack *next;
+} Lack;
+
+/* Lists them in the arena. False if memory runs out. */
+bool model_find_lacks(const Model *model, Arena *arena, const Lack **first);
+
 /* Fails with one message that lists every operator, with its opset, and every type that weft
  * lacks. */
 bool model_check_support(const Model *model, Error *error);

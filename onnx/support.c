@@ -4,17 +4,8 @@
 
 #include <string.h>
 
-/* A missing operator or type. */
-typedef struct Lack {
-    const char *what;
-    const SourceNode *node; /* the first that uses an operator; null for a type */
-    const char *user;       /* the first tensor or node that uses a type */
-    int count;
-    struct Lack *next;
-} Lack;
-
 typedef struct {
-    Arena arena;
+    Arena *arena;
     NameTable operators, lacks;
     Lack *first, **end;
     bool failed; /* memory ran out */
@@ -23,7 +14,7 @@ typedef struct {
 static void note(Survey *survey, const char *key, Lack lack) {
     Lack *known = key ? (Lack *)name_find(&survey->lacks, key) : NULL;
     if (!known) {
-        known = key ? arena_copy(&survey->arena, &lack, sizeof lack) : NULL;
+        known = key ? arena_copy(survey->arena, &lack, sizeof lack) : NULL;
         if (!known || !name_set(&survey->lacks, key, known)) {
             survey->failed = true;
             return;
@@ -57,7 +48,7 @@ static void check_graph(Survey *survey, const Graph *graph);
 static void check_node(Survey *survey, const SourceNode *node) {
     if (!find_operator(&survey->operators, node))
         note(survey,
-             arena_format(&survey->arena, "%s\n%s\n%d", node->domain, node->op_type, node->opset),
+             arena_format(survey->arena, "%s\n%s\n%d", node->domain, node->op_type, node->opset),
              (Lack){.what = node->op_type, .node = node});
     for (int i = 0; i < node->attribute_count; i++) {
         const Attribute *attribute = &node->attributes[i];
@@ -94,10 +85,10 @@ static void describe_operator(const Lack *lack, Text *text) {
     text_append(text, ")");
 }
 
-static void describe(const Survey *survey, Text *text) {
+static void describe(const Lack *first, Text *text) {
     bool too_new = false;
     const char *separator = "unsupported operators: ";
-    for (const Lack *lack = survey->first; lack; lack = lack->next) {
+    for (const Lack *lack = first; lack; lack = lack->next) {
         if (!lack->node)
             continue;
         text_append(text, separator);
@@ -108,7 +99,7 @@ static void describe(const Survey *survey, Text *text) {
     if (too_new)
         text_format(text, "; the newest opset that weft knows is %d", NEWEST_OPSET);
     separator = text->length ? "; unsupported types: " : "unsupported types: ";
-    for (const Lack *lack = survey->first; lack; lack = lack->next) {
+    for (const Lack *lack = first; lack; lack = lack->next) {
         if (lack->node)
             continue;
         text_format(text, "%s%s (\"%s\"%s)", separator, lack->what, lack->user,
@@ -117,24 +108,30 @@ static void describe(const Survey *survey, Text *text) {
     }
 }
 
-bool model_check_support(const Model *model, Error *error) {
-    Survey survey = {.end = &survey.first};
-    survey.operators.arena = survey.lacks.arena = &survey.arena;
+bool model_find_lacks(const Model *model, Arena *arena, const Lack **first) {
+    Survey survey = {arena, {arena}, {arena}, .end = &survey.first};
     survey.failed = !index_operators(&survey.operators);
     for (int i = 0; i < model->input_count; i++)
         note_type(&survey, model->inputs[i].unsupported, model->inputs[i].name);
     for (int i = 0; i < model->output_count; i++)
         note_type(&survey, model->outputs[i].unsupported, model->outputs[i].name);
     check_graph(&survey, model->graph);
+    *first = survey.first;
+    return !survey.failed;
+}
 
+bool model_check_support(const Model *model, Error *error) {
+    Arena arena = {0};
+    const Lack *first;
+    bool complete = model_find_lacks(model, &arena, &first);
     Text text = {0};
-    describe(&survey, &text);
+    describe(first, &text);
     bool supported = true;
-    if (survey.failed || text.failed)
+    if (!complete || text.failed)
         supported = FAIL_MEMORY(error);
-    else if (survey.first)
+    else if (first)
         supported = FAIL(error, STATUS_UNSUPPORTED, "%s: %s", model->path, text_view(&text));
     text_release(&text);
-    arena_release(&survey.arena);
+    arena_release(&arena);
     return supported;
 }
