@@ -1,5 +1,8 @@
+include(${PROJECT_SOURCE_DIR}/cmake/DlpackHeader.cmake)
+
 weft_part(api *.c)
-target_link_libraries(weft_api PUBLIC weft_onnx weft_passes weft_executor weft_kernels weft_graph)
+target_link_libraries(weft_api PUBLIC weft_onnx weft_passes weft_executor weft_kernels weft_graph
+                                      weft_dlpack_header)
 target_include_directories(weft_api INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(weft_api PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 

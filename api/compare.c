@@ -119,12 +119,13 @@ weft_status weft_compare(const weft_model *a, const weft_model *b, const weft_da
     const double usual_threshold = 80;
     Error *error = thread_error();
     Comparer comparer = {.threshold = usual_threshold};
-    bool ok = data_job_start(&comparer.job, data, communicator, options, keys, error) && GIVEN(a) &&
-              GIVEN(b) && GIVEN(report) &&
-              option_decibels(options, "threshold", &comparer.threshold, error) &&
-              read_layer_samples(options, 0, &comparer.layer_samples, error) &&
-              take_models(&comparer, a, b, error) && compare_tensors(&comparer, error) &&
-              (comparer.layer_samples == 0 || rank_layers(&comparer, error));
+    bool ok =
+        data_job_start(&comparer.job, "comparing", data, communicator, options, keys, error) &&
+        GIVEN(a) && GIVEN(b) && GIVEN(report) &&
+        option_decibels(options, "threshold", &comparer.threshold, error) &&
+        read_layer_samples(options, 0, &comparer.layer_samples, error) &&
+        take_models(&comparer, a, b, error) && compare_tensors(&comparer, error) &&
+        (comparer.layer_samples == 0 || rank_layers(&comparer, error));
     weft_status status = data_job_end(&comparer.job, ok, report);
     weft_model_free(comparer.a);
     weft_model_free(comparer.b);

@@ -22,6 +22,7 @@ void data_job_note(DataJob *job, const char *format, ...) {
     error_set_list(&line, STATUS_OK, format, arguments);
     va_end(arguments);
     text_format(&job->report->notes, "%s\n", line.message);
+    listener_log(&job->listener, WEFT_LOG_INFO, "%s", line.message);
 }
 
 /* ---- Starting and ending ---- */
@@ -32,9 +33,15 @@ static bool rebatch_by_default(weft_options *options) {
            weft_options_set(options, "rebatch", "1") == WEFT_OK;
 }
 
-bool data_job_start(DataJob *job, const weft_data *data, const weft_communicator *communicator,
-                    const weft_options *options, const char *const *own_keys, Error *error) {
-    *job = (DataJob){data, communicator, .report = calloc(1, sizeof(weft_report))};
+bool data_job_start(DataJob *job, const char *task, const weft_data *data,
+                    const weft_communicator *communicator, const weft_options *options,
+                    const char *const *own_keys, Error *error) {
+    *job = (DataJob){task,
+                     data,
+                     communicator,
+                     .report = calloc(1, sizeof(weft_report)),
+                     .listener = options_listener(options),
+                     .batch_count = -1};
     if (!job->report)
         return FAIL_MEMORY(error);
     if (!data || data->size < smallest_data || !data->rewind || !data->next)
@@ -132,6 +139,20 @@ static bool visit_batch(const weft_batch *batch, BatchVisitor visit, void *conte
     return visit(context, batch, error);
 }
 
+static bool tell_progress(const DataJob *job, const char *purpose, int64_t done, int64_t total,
+                          Error *error) {
+    return listener_progress(&job->listener, &(weft_progress){job->task, purpose, done, total}) ||
+           FAIL(error, STATUS_CANCELLED, "%s was cancelled", job->task);
+}
+
+static bool end_pass(DataJob *job, const char *purpose, int64_t batch_count, Error *error) {
+    if (batch_count == 0)
+        return FAIL(error, STATUS_BAD_INPUT, "expected samples for %s, found none", purpose);
+    if (!job->has_enough)
+        job->batch_count = batch_count;
+    return tell_progress(job, purpose, batch_count, batch_count, error) && agree(job, true);
+}
+
 bool data_job_pass(DataJob *job, const char *purpose, BatchVisitor visit, void *context,
                    Error *error) {
     const weft_data *data = job->data;
@@ -146,9 +167,10 @@ bool data_job_pass(DataJob *job, const char *purpose, BatchVisitor visit, void *
             !callback_succeeded(data->next(data->context, &batch), "next", error))
             return false;
         if (batch.input_count == 0)
-            return index > 0 ? agree(job, true)
-                             : FAIL(error, STATUS_BAD_INPUT, "expected samples for %s, found none",
-                                    purpose);
+            return end_pass(job, purpose, index, error);
+        int64_t total = index < job->batch_count ? job->batch_count : -1;
+        if (!tell_progress(job, purpose, index, total, error))
+            return false;
         if (visit_batch(&batch, visit, context, error))
             continue;
         if (error->status != STATUS_BAD_INPUT && batch.inputs)

@@ -6,10 +6,13 @@
 #include "api/findings.h"
 
 typedef struct {
+    const char *task; /* for the progress callback, such as "quantizing" */
     const weft_data *data;
     const weft_communicator *communicator; /* may be null */
     weft_options *session_options;
     weft_report *report;
+    Listener listener;
+    int64_t batch_count; /* of a whole pass; -1 before the first has ended */
     bool traces;
     bool has_enough;     /* a visitor sets it to end the pass early */
     bool all_ranks_know; /* of the failure */
@@ -17,8 +20,9 @@ typedef struct {
 
 /* The options may have a session's keys and `own_keys`, which ends in null. End the job also after
  * a failure. */
-bool data_job_start(DataJob *job, const weft_data *data, const weft_communicator *communicator,
-                    const weft_options *options, const char *const *own_keys, Error *error);
+bool data_job_start(DataJob *job, const char *task, const weft_data *data,
+                    const weft_communicator *communicator, const weft_options *options,
+                    const char *const *own_keys, Error *error);
 
 /* Tells the other ranks how it went, and on success gives the report, if that is wanted. */
 weft_status data_job_end(DataJob *job, bool succeeded, weft_report **report);

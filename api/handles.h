@@ -2,7 +2,7 @@
 #ifndef WEFT_API_HANDLES_H
 #define WEFT_API_HANDLES_H
 
-#include "api/weft.h"
+#include "api/listener.h"
 #include "onnx/model.h"
 #include "passes/patterns.h"
 
@@ -36,7 +36,15 @@ struct weft_tensor {
     int gpu;
     char device[16];
     void *stream;
+
+    bool is_read_only;
+    atomic_int other_holders;     /* beyond the first: runs, and DLPack tensors made of it */
+    void (*release)(void *owner); /* gives the data back to its owner; may be null */
+    void *owner;
 };
+
+/* One more holder, who lets go with weft_tensor_free. Null stays null. */
+weft_tensor *tensor_retain(const weft_tensor *tensor);
 
 /* A handle for a tensor on the host; null if memory runs out. */
 weft_tensor *tensor_handle(const Tensor *tensor, bool owns_data);
@@ -60,6 +68,12 @@ weft_model *model_retain(const weft_model *model);
 
 /* Ends in null. */
 extern const char *const session_keys[];
+
+/* Null options have no callbacks. */
+Listener options_listener(const weft_options *options);
+
+/* Null stays null. A failure is in this thread's error. */
+bool options_clone(const weft_options *options, weft_options **clone);
 
 /* The option's value, or null. */
 const char *option_text(const weft_options *options, const char *key);
@@ -85,8 +99,8 @@ bool option_patterns(const weft_options *options, const char *key, Patterns *pat
 /* If it is set. A failure is in this thread's error. */
 bool option_copy(weft_options *to, const weft_options *from, const char *key);
 
-/* Gives new options with those that a session reads, and fails on a key that is neither that nor
- * among `own_keys`, which ends in null. The caller frees them also after a failure. */
+/* Gives new options with the callbacks and the keys that a session reads. It fails on any other key
+ * that is not among `own_keys`, which ends in null. The caller frees them also after a failure. */
 bool split_session_options(const weft_options *options, const char *const *own_keys,
                            weft_options **session_options, Error *error);
 

@@ -1,5 +1,6 @@
 #include "api/handles.h"
 #include "graph/descriptor.h"
+#include "onnx/files.h"
 #include "passes/source_editor.h"
 
 #include <stdlib.h>
@@ -23,6 +24,50 @@ weft_status weft_model_load(const char *path, weft_model **model) {
         return WEFT_BAD_ARGUMENT;
     Error *error = thread_error();
     *model = GIVEN(path) ? model_handle(model_load(path, error), NULL, error) : NULL;
+    return status_of(*model != NULL);
+}
+
+static bool list_files(const weft_file *files, size_t count, MemoryFiles *memory, Error *error) {
+    Bytes *all = ARENA_NEW(memory->external.arena, Bytes, count);
+    if (!all)
+        return FAIL_MEMORY(error);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = files[i].name;
+        all[i] = (Bytes){files[i].data, files[i].size};
+        if (!files[i].data && files[i].size > 0)
+            return FAIL(error, STATUS_BAD_ARGUMENT, "file %zu has %zu bytes, but its data is null",
+                        i, files[i].size);
+        if (i == 0)
+            continue;
+        if (!name)
+            return FAIL(error, STATUS_BAD_ARGUMENT, "file %zu is external data, but has no name",
+                        i);
+        if (name_find(&memory->external, name))
+            return FAIL(error, STATUS_BAD_ARGUMENT, "file \"%s\" is given twice", name);
+        if (!name_set(&memory->external, name, &all[i]))
+            return FAIL_MEMORY(error);
+    }
+    memory->name = files[0].name ? files[0].name : "the model in memory";
+    memory->main = all[0];
+    return true;
+}
+
+weft_status weft_model_load_memory(const weft_file *files, size_t file_count,
+                                   const weft_options *options, weft_model **model) {
+    if (!GIVEN(model))
+        return WEFT_BAD_ARGUMENT;
+    Error *error = thread_error();
+    Arena scratch = {0};
+    MemoryFiles memory = {.external.arena = &scratch, .folder = option_text(options, "folder")};
+    bool listed =
+        GIVEN(files) &&
+        (file_count > 0 || FAIL(error, STATUS_BAD_ARGUMENT,
+                                "expected the model as the first file, found no files")) &&
+        options_check(options, (const char *const[]){"borrow", "folder", NULL}, error) &&
+        option_flag(options, "borrow", &memory.borrows, error) &&
+        list_files(files, file_count, &memory, error);
+    *model = listed ? model_handle(model_load_memory(&memory, error), NULL, error) : NULL;
+    arena_release(&scratch);
     return status_of(*model != NULL);
 }
 

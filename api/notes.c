@@ -56,3 +56,49 @@ void write_device_notes(const DeviceList *devices, Text *text) {
         previous = note ? note : previous;
     }
 }
+
+static void log_warnings(const Listener *listener, Text *lines) {
+    for (const char *line = text_view(lines); *line;) {
+        int length = (int)strcspn(line, "\n");
+        listener_log(listener, WEFT_LOG_WARNING, "%.*s", length, line);
+        line += length + (line[length] == '\n');
+    }
+    text_release(lines);
+}
+
+void log_devices(const Listener *listener, const DeviceList *devices) {
+    if (!listener->log)
+        return;
+    Text text = {0};
+    for (int device = 0; device < devices->count; device++)
+        text_format(&text, "%s%s", device ? ", " : "", devices->devices[device]->name);
+    listener_log(listener, WEFT_LOG_INFO, "opened %s with %d thread%s", text_view(&text),
+                 devices->threads, devices->threads == 1 ? "" : "s");
+    text_release(&text);
+    write_device_notes(devices, &text);
+    log_warnings(listener, &text);
+}
+
+void log_plan(const Compiler *compiler, const Compiled *compiled, double build_ms,
+              const DeviceList *devices) {
+    if (!compiler->listener.log)
+        return;
+    Text text = {0};
+    for (int i = 0; i < compiled->input_count; i++) {
+        const Shape *shape = &compiled->key.types[i].shape;
+        text_format(&text, "%s\"%s\" [", i ? ", " : " for ", compiler->model->inputs[i].name);
+        for (int axis = 0; axis < shape->rank; axis++) {
+            text_append(&text, axis ? "," : "");
+            if (dim_is_static(shape->dim[axis]))
+                text_format(&text, "%" PRId64, shape->dim[axis]);
+            else
+                text_append(&text, "?");
+        }
+        text_append(&text, "]");
+    }
+    listener_log(&compiler->listener, WEFT_LOG_INFO, "planned in %" PRId64 " ms%s",
+                 (int64_t)build_ms + 1, text_view(&text));
+    text_release(&text);
+    write_notes(compiled, devices, &text);
+    log_warnings(&compiler->listener, &text);
+}

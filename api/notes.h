@@ -15,4 +15,11 @@ void write_device_notes(const DeviceList *devices, Text *text);
 /* Appends the plan's lines, then one for each device that idles. */
 void write_notes(const Compiled *compiled, const DeviceList *devices, Text *text);
 
+/* Tells the log of a new session's devices and of what they lack. */
+void log_devices(const Listener *listener, const DeviceList *devices);
+
+/* Tells the log of a new plan and of its notes. */
+void log_plan(const Compiler *compiler, const Compiled *compiled, double build_ms,
+              const DeviceList *devices);
+
 #endif

@@ -12,6 +12,7 @@ struct weft_options {
     Arena arena;
     Option *items;
     int count, capacity;
+    Listener listener;
 };
 
 weft_status weft_options_create(weft_options **options) {
@@ -39,6 +40,43 @@ weft_status weft_options_set(weft_options *options, const char *key, const char 
     Option *earlier = find_option(options, key);
     *(earlier ? earlier : &options->items[options->count++]) = option;
     return WEFT_OK;
+}
+
+weft_status weft_options_set_log(weft_options *options, weft_log_callback log, void *context) {
+    if (!GIVEN(options))
+        return WEFT_BAD_ARGUMENT;
+    options->listener.log = log;
+    options->listener.log_context = context;
+    return WEFT_OK;
+}
+
+weft_status weft_options_set_progress(weft_options *options, weft_progress_callback progress,
+                                      void *context) {
+    if (!GIVEN(options))
+        return WEFT_BAD_ARGUMENT;
+    options->listener.progress = progress;
+    options->listener.progress_context = context;
+    return WEFT_OK;
+}
+
+Listener options_listener(const weft_options *options) {
+    return options ? options->listener : (Listener){0};
+}
+
+bool options_clone(const weft_options *options, weft_options **clone) {
+    *clone = NULL;
+    if (!options)
+        return true;
+    bool ok = weft_options_create(clone) == WEFT_OK;
+    for (int i = 0; ok && i < options->count; i++)
+        ok = option_copy(*clone, options, options->items[i].key);
+    if (ok) {
+        (*clone)->listener = options->listener;
+        return true;
+    }
+    weft_options_free(*clone);
+    *clone = NULL;
+    return false;
 }
 
 void weft_options_free(weft_options *options) {
@@ -187,5 +225,7 @@ bool split_session_options(const weft_options *options, const char *const *own_k
         keys[count++] = *key;
         ok = option_copy(*session_options, options, *key);
     }
+    if (ok)
+        (*session_options)->listener = options_listener(options);
     return ok && options_check(options, keys, error);
 }

@@ -157,19 +157,35 @@ static bool load(const Compiler *compiler, Plan *plan, Error *error) {
     return plan_load(plan, error);
 }
 
+typedef enum { PART_LOWER, PART_OPTIMIZE, PART_FIT, PART_WEIGHTS, PART_END } PlanningPart;
+
+/* Ranks plan together, so none may leave early: a cancellation stops the run that follows. */
+static void announce(const Compiler *compiler, PlanningPart part) {
+    static const char *const steps[] = {"lowering", "optimizing", "placing and scheduling",
+                                        "preparing weights", "preparing weights"};
+    weft_progress progress = {"planning", steps[part], part, PART_END};
+    if (!listener_progress(&compiler->listener, &progress) && compiler->watch)
+        watch_cancel(compiler->watch);
+}
+
 static bool translate(const Compiler *compiler, const Feed *feed, int last_stage,
                       Compiled *compiled, Error *error) {
-    Graph *graph = run_passes(compiler, lower(compiler, feed, compiled, error),
-                              (int)min_int(last_stage, STAGE_PLACE - 1), error);
+    announce(compiler, PART_LOWER);
+    Graph *graph = lower(compiler, feed, compiled, error);
+    if (graph)
+        announce(compiler, PART_OPTIMIZE);
+    graph = run_passes(compiler, graph, (int)min_int(last_stage, STAGE_PLACE - 1), error);
     if (!graph || last_stage < STAGE_PLACE) {
         compiled->graph = graph;
         return graph != NULL;
     }
+    announce(compiler, PART_FIT);
     bool fitted = (!compiled->rounds || rebatch_outputs(compiler, graph, compiled, error)) &&
                   fit_graph(compiler, graph, last_stage, compiled, error);
     free_with_subgraphs(graph);
     if (!fitted || !compiled->plan)
         return fitted;
+    announce(compiler, PART_WEIGHTS);
     if (!load(compiler, compiled->plan, error))
         return false;
     confirm_holders(compiled->graph);
@@ -196,8 +212,10 @@ Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Er
     compiled->unit = unit;
     compiled->notes = compiler->strategy.notes;
     if (remember_shares(compiled, &compiler->passes, error) &&
-        translate(compiler, feed, last_stage, compiled, error))
+        translate(compiler, feed, last_stage, compiled, error)) {
+        announce(compiler, PART_END);
         return compiled;
+    }
     compiled_free(compiled);
     return NULL;
 }

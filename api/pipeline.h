@@ -12,6 +12,8 @@ typedef struct {
     PassOptions passes;
     Strategy strategy;
     bool verify;
+    Listener listener;
+    Watch *watch; /* that the progress callback may cancel; may be null */
 } Compiler;
 
 /* The model specialized for some inputs. */

@@ -46,7 +46,8 @@ weft_status weft_quantize(const weft_model *model, const weft_data *data,
     Error *error = thread_error();
     Quantizer quantizer = {.model = model};
     weft_model *made = NULL;
-    if (data_job_start(&quantizer.job, data, communicator, options, quantize_keys, error) &&
+    if (data_job_start(&quantizer.job, "quantizing", data, communicator, options, quantize_keys,
+                       error) &&
         GIVEN(model) && GIVEN(quantized) && read_quantize_options(&quantizer, options, error) &&
         calibrate_model(&quantizer, error) && meet_budget(&quantizer, error)) {
         note_plan(&quantizer, &quantizer.plan);

@@ -7,6 +7,7 @@
 #include "api/plan_cache.h"
 #include "api/ranks_session.h"
 #include "api/report.h"
+#include "api/run_queue.h"
 #include "passes/precision.h"
 
 #include <pthread.h>
@@ -17,6 +18,7 @@
 enum { RESERVE_STEPS = 64 };
 
 struct weft_session {
+    RunQueue *queue;      /* of the started runs */
     pthread_mutex_t turn; /* guards everything below */
     weft_model *model;
     SessionRanks ranks; /* cancelling through its watch needs no turn */
@@ -26,6 +28,7 @@ struct weft_session {
     Arena arena;
 
     PlanCache plans;
+    int64_t plans_logged;
 
     bool traces;
     Text trace;
@@ -54,6 +57,8 @@ static bool read_options(weft_session *session, const weft_options *options, Err
         !session->handles)
         return FAIL_MEMORY(error);
     compiler->model = model;
+    compiler->listener = options_listener(options);
+    compiler->watch = &session->ranks.watch;
     compiler->passes.inputs = axes;
     compiler->passes.has_variables = session->model->has_variables;
     compiler->passes.trained = session->model->trained;
@@ -101,7 +106,11 @@ static bool set_up(weft_session *session, const weft_model *model, const weft_op
               read_options(session, options, error);
     ok = agree_on_setting(ranks, ok, session->compiler.model, options, session_keys, error) && ok &&
          start_executor(session, options, error);
-    return agree_on_executor(ranks, ok, &session->compiler, &session->arena, error);
+    if (!agree_on_executor(ranks, ok, &session->compiler, &session->arena, error))
+        return false;
+    log_devices(&session->compiler.listener, session->devices);
+    session->queue = ranks->watch.peers ? NULL : run_queue_create(session, error);
+    return ranks->watch.peers || session->queue;
 }
 
 weft_session *session_create_beside(weft_session *first, const weft_model *model,
@@ -160,9 +169,16 @@ weft_status weft_session_create(const weft_model *model, const weft_options *opt
     return weft_session_create_on_ranks(model, NULL, options, session);
 }
 
+RunQueue *session_queue(const weft_session *session) {
+    return session->queue;
+}
+
 void weft_session_free(weft_session *session) {
-    if (!session)
-        return;
+    if (session && (!session->queue || run_queue_close(session->queue)))
+        session_destroy(session);
+}
+
+void session_destroy(weft_session *session) {
     Executor *executor = session->compiler.executor;
     if (executor)
         executor_watch(executor, &session->ranks.watch);
@@ -246,6 +262,9 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
 /* Null unless every rank has the plan. They build plans together, so none may keep one that another
  * lacks. */
 static const Compiled *confirm_plan(weft_session *session, const Compiled *compiled, Error *error) {
+    if (compiled && session->plans_logged < session->plans.built)
+        log_plan(&session->compiler, compiled, session->plans.build_ms, session->devices);
+    session->plans_logged = session->plans.built;
     if (agree_on_plan(&session->ranks, compiled, error))
         return compiled;
     if (session->ranks.watch.peers)
@@ -358,26 +377,39 @@ static bool check_outputs(const Model *model, const weft_binding *outputs, size_
     return true;
 }
 
-weft_status weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
-                             weft_binding *outputs, size_t output_count,
-                             const weft_options *options) {
+static bool take_request(weft_session *session, const RunRequest *request, Error *error) {
+    const Model *model = session->compiler.model;
+    return ((request->inputs || request->input_count == 0) ||
+            FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_run: inputs is null")) &&
+           ((request->outputs || request->output_count == 0) ||
+            FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_run: outputs is null")) &&
+           options_check(request->options, (const char *const[]){NULL}, error) &&
+           bind_inputs(model, request->inputs, request->input_count, true, &session->feed, error) &&
+           check_outputs(model, request->outputs, request->output_count, error) &&
+           caller_memory_begin(&session->memory, request->inputs, request->input_count,
+                               request->outputs, request->output_count, &session->feed, error);
+}
+
+bool session_run(weft_session *session, const RunRequest *request) {
     Error *error = thread_error();
-    if (!GIVEN(session))
-        return WEFT_BAD_ARGUMENT;
     const Model *model = session->compiler.model;
     pthread_mutex_lock(&session->turn);
     begin_call(session);
-    bool fed = (input_count == 0 || GIVEN(inputs)) && (output_count == 0 || GIVEN(outputs)) &&
-               options_check(options, (const char *const[]){NULL}, error) &&
-               bind_inputs(model, inputs, input_count, true, &session->feed, error) &&
-               check_outputs(model, outputs, output_count, error) &&
-               caller_memory_begin(&session->memory, inputs, input_count, outputs, output_count,
-                                   &session->feed, error);
+    session->ranks.watch.withdrawn = request->withdrawn;
+    bool fed = take_request(session, request, error);
     bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
-               fed && run(session, outputs, output_count, error);
+               fed && run(session, request->outputs, request->output_count, error);
+    session->ranks.watch.withdrawn = NULL;
     caller_memory_end(&session->memory);
     pthread_mutex_unlock(&session->turn);
-    return status_of(ran);
+    return ran;
+}
+
+weft_status weft_session_run(weft_session *session, const weft_binding *inputs, size_t input_count,
+                             weft_binding *outputs, size_t output_count,
+                             const weft_options *options) {
+    RunRequest request = {inputs, input_count, outputs, output_count, options};
+    return status_of(GIVEN(session) && session_run(session, &request));
 }
 
 void weft_session_cancel(weft_session *session) {

@@ -1,4 +1,4 @@
-/* What a trainer needs of sessions besides weft.h. */
+/* What trainers and started runs need of sessions besides weft.h. */
 #ifndef WEFT_API_SESSION_H
 #define WEFT_API_SESSION_H
 
@@ -18,5 +18,24 @@ Executor *session_lend_executor(weft_session *session, int *device_count);
 /* In such a call: a loaded plan for a graph that is placed, or null on every rank. A null graph is
  * this rank's failure. */
 Plan *session_plan(weft_session *session, const Graph *graph, Error *error);
+
+/* The arguments of weft_session_run. */
+typedef struct {
+    const weft_binding *inputs;
+    size_t input_count;
+    weft_binding *outputs;
+    size_t output_count;
+    const weft_options *options;
+    const atomic_bool *withdrawn; /* cancels the run once it is set; may be null */
+} RunRequest;
+
+/* A failure is in this thread's error. */
+bool session_run(weft_session *session, const RunRequest *request);
+
+/* Null for a session on ranks. */
+struct RunQueue *session_queue(const weft_session *session);
+
+/* What weft_session_free does once the started runs have ended. */
+void session_destroy(weft_session *session);
 
 #endif

@@ -123,9 +123,20 @@ weft_status weft_tensor_load(const char *path, weft_tensor **tensor) {
     return give_tensor(&loaded, true, tensor);
 }
 
+weft_tensor *tensor_retain(const weft_tensor *tensor) {
+    weft_tensor *shared = (weft_tensor *)tensor;
+    if (shared)
+        atomic_fetch_add(&shared->other_holders, 1);
+    return shared;
+}
+
 void weft_tensor_free(weft_tensor *tensor) {
-    if (tensor && tensor->owns_data)
+    if (!tensor || atomic_fetch_sub(&tensor->other_holders, 1) > 0)
+        return;
+    if (tensor->owns_data)
         buffer_free(tensor->tensor.data);
+    if (tensor->release)
+        tensor->release(tensor->owner);
     free(tensor);
 }
 

@@ -8,6 +8,7 @@
  * Ownership  What a function creates, the matching *_free releases. Freeing null is harmless.
  *            Handles may be freed in any order. Returned `const char *` strings are borrowed.
  * Threads    A model is immutable. Any number of threads may call one session at once.
+ * Callbacks  They are borrowed with their contexts, and must return: no longjmp, no exception.
  *
  *     weft_model *model;
  *     weft_session *session;
@@ -44,7 +45,7 @@ typedef enum weft_status {
     WEFT_OUT_OF_MEMORY = 6,   /* on the host or on a device */
     WEFT_FILE_ERROR = 7,      /* a file cannot be read or written */
     WEFT_INTERNAL_ERROR = 8,  /* a bug in weft */
-    WEFT_CANCELLED = 9,       /* by weft_session_cancel */
+    WEFT_CANCELLED = 9,       /* by weft_session_cancel, weft_run_cancel or a callback */
     WEFT_TIMED_OUT = 10,      /* a run took longer than the option timeout allows */
     WEFT_RANKS_DISAGREE = 11, /* on the model, the options, the inputs or the call */
     WEFT_RANK_LOST = 12,      /* a rank is stuck or dead; the communicator is of no more use */
@@ -63,6 +64,9 @@ WEFT_API weft_status weft_fail(weft_status status, const char *message);
 
 /* Releases a text that weft returned through a `char **`. */
 WEFT_API void weft_text_free(char *text);
+
+/* Key-value pairs, which are described below. */
+typedef struct weft_options weft_options;
 
 /* ---- Tensors: dense and row-major ---- */
 
@@ -120,6 +124,34 @@ WEFT_API void *weft_tensor_data(const weft_tensor *tensor);
 /* Where the data lies: "cpu", or such as "cuda:1". */
 WEFT_API const char *weft_tensor_device(const weft_tensor *tensor);
 
+/* ---- DLPack: tensors of other libraries, without a copy ---- */
+
+/* From <dlpack/dlpack.h>, which only their users need. */
+struct DLManagedTensorVersioned;
+struct DLManagedTensor;
+
+/* A tensor over the same memory, which must be dense and row-major, and on the CPU (pinned or not)
+ * or on a CUDA device. `stream` is as for weft_tensor_wrap_device, and is ignored on the CPU. A
+ * read-only tensor cannot take an output.
+ *
+ * On success weft owns `managed`, and calls its deleter, in any thread, once the new tensor is
+ * freed and no started run or DLPack tensor holds it. On failure the caller still owns it. */
+WEFT_API weft_status weft_tensor_from_dlpack(struct DLManagedTensorVersioned *managed, void *stream,
+                                             weft_tensor **tensor);
+
+/* A DLPack tensor over the same memory, with the present shape. Its consumer calls the deleter, in
+ * any thread. It and the tensor may go in either order; memory that the tensor only wraps must
+ * outlive both. */
+WEFT_API weft_status weft_tensor_to_dlpack(const weft_tensor *tensor,
+                                           struct DLManagedTensorVersioned **managed);
+
+/* The same for the struct of DLPack before 1.0. It cannot say that a tensor is read-only, so such a
+ * tensor is refused. */
+WEFT_API weft_status weft_tensor_from_dlpack_unversioned(struct DLManagedTensor *managed,
+                                                         void *stream, weft_tensor **tensor);
+WEFT_API weft_status weft_tensor_to_dlpack_unversioned(const weft_tensor *tensor,
+                                                       struct DLManagedTensor **managed);
+
 /* ---- Models ---- */
 
 typedef struct weft_model weft_model;
@@ -131,6 +163,23 @@ typedef struct weft_port weft_port;
  * replaced, but not rewritten in place, while the model or one of its sessions lives. A model with
  * unsupported operators loads, so that it can be inspected; weft_session_create refuses it. */
 WEFT_API weft_status weft_model_load(const char *path, weft_model **model);
+
+/* The contents of a file, at any alignment. */
+typedef struct weft_file {
+    const char *name;
+    const void *data;
+    size_t size;
+} weft_file;
+
+/* The same from memory. The first file is the model; its name is for messages, and may be null. The
+ * others are its external data, each under the location by which the model refers to it. weft
+ * copies what it needs, and reads nothing from disk, unless these options say so:
+ *   borrow      "1" uses the bytes in place. They must then stay as they are until the model is
+ *               freed, with every session, trainer and model that was made from it.
+ *   folder      Where to map the external data from that is not among the files. */
+WEFT_API weft_status weft_model_load_memory(const weft_file *files, size_t file_count,
+                                            const weft_options *options, weft_model **model);
+
 WEFT_API void weft_model_free(weft_model *model);
 
 /* The inputs that a run must supply, and the outputs. An index past the end gives null. */
@@ -209,12 +258,43 @@ WEFT_API weft_status weft_devices(char **text);
  *
  * A function given a key that it does not read fails with WEFT_BAD_ARGUMENT. Null options are the
  * defaults. */
-typedef struct weft_options weft_options;
-
 WEFT_API weft_status weft_options_create(weft_options **options);
 /* Copies both strings, and replaces an earlier value of the key. */
 WEFT_API weft_status weft_options_set(weft_options *options, const char *key, const char *value);
 WEFT_API void weft_options_free(weft_options *options);
+
+/* ---- Logs and progress ----
+ *
+ * Whatever makes sessions reads these callbacks from its options, and keeps them for as long as the
+ * sessions live: weft_session_create, weft_quantize, weft_compare and weft_trainer_create. They are
+ * called from the thread that does the work, which for a started run is the session's own. Of the
+ * session they may call only weft_session_cancel. What they get is borrowed for the call. */
+
+typedef enum weft_log_level {
+    WEFT_LOG_INFO = 1,   /* devices were opened, a plan was built, layers were quantized */
+    WEFT_LOG_WARNING = 2 /* a line of weft_session_notes, once for each plan */
+} weft_log_level;
+
+/* The message is one line, escaped like weft_last_error. Failures are returned, and not logged. */
+typedef void (*weft_log_callback)(void *context, weft_log_level level, const char *message);
+
+/* Later versions add members at the end. */
+typedef struct weft_progress {
+    const char *task; /* "planning", or "quantizing" or "comparing", which plan in between */
+    const char *step; /* for people, such as "preparing weights" or "layer 3 of 54" */
+    int64_t done;     /* parts of the planning, or batches of this step's pass over the data */
+    int64_t total;    /* at most, or -1 if unknown; it equals `done` in the last call of each */
+} weft_progress;
+
+/* Any status but WEFT_OK makes the call fail with WEFT_CANCELLED. A plan that has been begun is
+ * still finished, and kept for the next run. */
+typedef weft_status (*weft_progress_callback)(void *context, const weft_progress *progress);
+
+/* A null callback takes an earlier one back. */
+WEFT_API weft_status weft_options_set_log(weft_options *options, weft_log_callback log,
+                                          void *context);
+WEFT_API weft_status weft_options_set_progress(weft_options *options,
+                                               weft_progress_callback progress, void *context);
 
 /* ---- Sessions: a model on devices ---- */
 
@@ -227,6 +307,9 @@ typedef struct weft_binding {
 
 WEFT_API weft_status weft_session_create(const weft_model *model, const weft_options *options,
                                          weft_session **session);
+
+/* Lets the runs that were started end first, and waits for them unless it is in a callback of one.
+ */
 WEFT_API void weft_session_free(weft_session *session);
 
 /* Runs the model. `inputs` names every input once, in any order. `outputs` names the results that
@@ -291,6 +374,49 @@ WEFT_API weft_status weft_session_notes(weft_session *session, char **text);
  *   divided_share     of the latest run's work, from 0 to 1: what is neither replicated nor done by
  *                     one device for all the samples; 0 on one device */
 WEFT_API weft_status weft_session_statistic(weft_session *session, const char *name, double *value);
+
+/* ---- Asynchronous runs ---- */
+
+typedef struct weft_run weft_run;
+
+/* Called once when a run has ended, well or not: on the session's thread, whose next run waits
+ * meanwhile, or, if the run had not begun, in the call that cancels it. It may call any function,
+ * and so free the run or the session, but it cannot wait for a later run of that session. */
+typedef void (*weft_run_callback)(void *context, weft_run *run);
+
+/* Like weft_session_run, but returns at once. The session's own thread does the started runs in
+ * order, so one may read a tensor that an earlier one writes. They take turns with other calls.
+ *
+ * The bindings and options are copied and the tensors are held, so the caller may free them all.
+ * Memory that a tensor only wraps must stay until the run has ended, and until then nobody else may
+ * write an input or look at an output.
+ *
+ * `on_end` may be null. Or `run` may be, and the callback then only borrows the run. After a
+ * failure here there is no run and no callback; bad inputs are the failure of the run. A session on
+ * ranks cannot start runs, since its communicator may be used only by the caller's thread. */
+WEFT_API weft_status weft_run_start(weft_session *session, const weft_binding *inputs,
+                                    size_t input_count, const weft_binding *outputs,
+                                    size_t output_count, const weft_options *options,
+                                    weft_run_callback on_end, void *context, weft_run **run);
+
+/* 1 if the run has ended or ends within so many seconds, else 0. With 0 seconds it never blocks. */
+WEFT_API int weft_run_poll(weft_run *run, double seconds);
+
+/* Waits for the run and, unless called from there, for its callback. Gives the run's status, with
+ * the message in this thread's weft_last_error. Any threads may wait, any number of times. */
+WEFT_API weft_status weft_run_wait(weft_run *run);
+
+/* Waits likewise, and gives the result for `outputs[index]`: a new tensor, or one more hold on the
+ * tensor that was bound there. Either way the caller frees it, before or after the run. */
+WEFT_API weft_status weft_run_output(weft_run *run, size_t index, weft_tensor **tensor);
+
+/* Stops this run before its next kernel, or takes it out of the queue. It then ends with
+ * WEFT_CANCELLED, unless it has got too far. Not for signal handlers; see weft_session_cancel. */
+WEFT_API void weft_run_cancel(weft_run *run);
+
+/* Cancels the run if it has not ended, and waits for it. So afterwards weft touches neither its
+ * memory nor its callback's context. */
+WEFT_API void weft_run_free(weft_run *run);
 
 /* ---- Ranks: several processes, on one machine or many ---- */
 
@@ -420,8 +546,7 @@ typedef struct weft_layer_harm {
     int kept_float;     /* by the option min-snr */
 } weft_layer_harm;
 
-/* From weft_compare, or from weft_quantize if min-snr took layers out. The most harmful is first.
- */
+/* From weft_compare, or from weft_quantize if min-snr took layers out; the most harmful first. */
 WEFT_API size_t weft_report_layer_count(const weft_report *report);
 WEFT_API const weft_layer_harm *weft_report_layer(const weft_report *report, size_t index);
 
@@ -446,8 +571,9 @@ WEFT_API void weft_report_free(weft_report *report);
  *   float-weights  "1" keeps the weights as floats, behind a QuantizeLinear of their own.
  *   min-snr     An accuracy budget in dB, such as "30". The most harmful layers return to float
  *               until every output has this signal-to-noise ratio on the data, measured as
- *               weft_compare measures a layer's harm. It fails with WEFT_BAD_INPUT if no layer
- * would be left. layer-samples  With min-snr: as for weft_compare, but at least 1. */
+ *               weft_compare measures a layer's harm. It fails with WEFT_BAD_INPUT if that leaves
+ *               no layer quantized.
+ *   layer-samples  With min-snr: as for weft_compare, but at least 1. */
 WEFT_API weft_status weft_quantize(const weft_model *model, const weft_data *data,
                                    const weft_communicator *communicator,
                                    const weft_options *options, weft_model **quantized,
@@ -499,7 +625,7 @@ typedef struct weft_trainer weft_trainer;
  *   weight-decay  Default: "0.01" for adamw, else "0".
  *   warmup-steps  The rate rises linearly over so many updates.
  *   schedule    "constant", the default, or "cosine", which falls to 0 at the update `steps`.
- *   steps       See schedule.
+ *   steps       The number of updates over which the schedule "cosine" falls.
  *   clip-norm   Scales the gradients down wherever their norm, all together, is larger.
  *   accumulate  The batches whose gradients are averaged for an update. Default: "1".
  *   train, freeze  Globs of initializers' names, joined by commas, that are trained, or are not,

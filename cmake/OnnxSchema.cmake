@@ -3,6 +3,8 @@
 # The schema comes from the onnx package, through pip, so the user's index settings hold. For a
 # build without a network, WEFT_ONNX_PROTO names a local copy.
 
+include(${CMAKE_CURRENT_LIST_DIR}/FetchFromWheel.cmake)
+
 set(onnx_version 1.22.0)
 set(onnx_schema_sha256 f5996bda8d5c46d29e9ea5dd5f56465dfa7e98c22cb31529ebcbce7cbe9bbaba)
 set(onnx_schema_folder ${PROJECT_BINARY_DIR}/onnx-schema)
@@ -30,27 +32,9 @@ function(onnx_schema_install file)
 endfunction()
 
 function(onnx_schema_download)
-  string(CONCAT advice "Install pip (Debian and Ubuntu: python3-pip), or set WEFT_ONNX_PROTO to a "
-                       "copy of onnx/onnx-ml.proto from onnx ${onnx_version}.")
-  find_package(Python3 QUIET COMPONENTS Interpreter)
-  if(NOT Python3_FOUND)
-    message(FATAL_ERROR "Fetching the ONNX schema needs Python with pip. ${advice}")
-  endif()
-
-  # Every wheel holds the same schema. Asking for one by its tags makes the download independent
-  # of this machine and of its Python's version.
-  message(STATUS "Fetching the ONNX schema from the onnx ${onnx_version} package")
   set(scratch ${onnx_schema_folder}/download)
-  execute_process(
-    COMMAND ${Python3_EXECUTABLE} -m pip download --quiet --disable-pip-version-check --no-input
-            --no-deps --only-binary :all: --python-version 3.12 --implementation cp
-            --platform manylinux_2_28_x86_64 --dest ${scratch} onnx==${onnx_version}
-    RESULT_VARIABLE failed OUTPUT_VARIABLE log ERROR_VARIABLE log)
-  file(GLOB wheel ${scratch}/onnx-${onnx_version}-*.whl)
-  if(failed OR NOT wheel)
-    message(FATAL_ERROR "pip could not fetch onnx ${onnx_version}:\n${log}\n${advice}")
-  endif()
-  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${scratch} PATTERNS onnx/onnx-ml.proto)
+  weft_fetch_from_wheel(onnx ${onnx_version} onnx/onnx-ml.proto ${scratch}
+                        "set WEFT_ONNX_PROTO to a copy of that file")
   onnx_schema_install(${scratch}/onnx/onnx-ml.proto)
   file(REMOVE_RECURSE ${scratch})
 endfunction()

@@ -193,7 +193,7 @@ static bool acquire(Loader *loader, const WeightUse *use) {
 
 static bool is_mapped(const Frozen *frozen) {
     const Node *node = frozen->value->node;
-    return node->op == OP_PARAMETER && node->attrs.parameter->mapped &&
+    return node->op == OP_PARAMETER && node->attrs.parameter->on_disk &&
            frozen->known == node->attrs.parameter->tensor.data;
 }
 

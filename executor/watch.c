@@ -30,7 +30,9 @@ static bool hears_of_failure(Watch *watch) {
 }
 
 StopCause watch_cause(Watch *watch) {
-    if (watch->deadline && monotonic_time() > watch->deadline)
+    if (watch->withdrawn && atomic_load(watch->withdrawn))
+        raise_cause(watch, STOP_CANCELLED);
+    else if (watch->deadline && monotonic_time() > watch->deadline)
         raise_cause(watch, STOP_LATE);
     else if (hears_of_failure(watch))
         raise_cause(watch, STOP_ELSEWHERE);

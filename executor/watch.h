@@ -23,8 +23,9 @@ typedef struct Watch {
     /* Of the call in progress. */
     Interrupt interrupt;
     atomic_int cause;
-    int64_t deadline; /* of CLOCK_MONOTONIC; 0 for none */
-    pthread_t caller; /* the only thread that may touch the peers */
+    const atomic_bool *withdrawn; /* cancels this call alone, even before it begins; may be null */
+    int64_t deadline;             /* of CLOCK_MONOTONIC; 0 for none */
+    pthread_t caller;             /* the only thread that may touch the peers */
     int64_t next_poll;
 } Watch;
 

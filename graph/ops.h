@@ -235,7 +235,8 @@ typedef struct {
 typedef struct Parameter {
     const char *name;
     Tensor tensor; /* read-only; when `mapped`, the data may have any alignment */
-    bool mapped;   /* the data lies in a mapped file, so its pages may be given back after use */
+    bool mapped;   /* the data was left where it lies in the model's bytes */
+    bool on_disk;  /* and those are a mapped file, so its pages may be given back after use */
 } Parameter;
 
 /* What pointers lead to lives as long as the graph's Unit. */

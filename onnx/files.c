@@ -9,9 +9,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+typedef enum { BYTES_ON_DISK, BYTES_COPIED, BYTES_BORROWED } Keeping;
+
 typedef struct Mapping {
     void *address;
     size_t size;
+    Keeping keeping;
     struct Mapping *next;
 } Mapping;
 
@@ -37,7 +40,7 @@ static bool map_descriptor(ModelFiles *files, int descriptor, Bytes *bytes, Erro
     void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (address == MAP_FAILED)
         return fail_system(error);
-    *mapping = (Mapping){address, size, files->mappings};
+    *mapping = (Mapping){address, size, BYTES_ON_DISK, files->mappings};
     files->mappings = mapping;
     *bytes = (Bytes){address, size};
     return true;
@@ -53,7 +56,27 @@ static bool map_file(ModelFiles *files, const char *path, Bytes *bytes, Error *e
     return mapped;
 }
 
-ModelFiles *files_open(const char *path, Error *error) {
+static bool keep_bytes(ModelFiles *files, Bytes given, Bytes *bytes, Error *error) {
+    *bytes = (Bytes){(const uint8_t *)"", 0};
+    if (given.size == 0)
+        return true;
+    bool borrows = files->memory->borrows;
+    Mapping *mapping = ARENA_NEW(&files->arena, Mapping, 1);
+    if (!mapping)
+        return FAIL_MEMORY(error);
+    void *address = borrows ? (void *)given.data : buffer_allocate(given.size);
+    if (!address)
+        return FAIL_MEMORY(error);
+    if (!borrows)
+        memcpy(address, given.data, given.size);
+    *mapping =
+        (Mapping){address, given.size, borrows ? BYTES_BORROWED : BYTES_COPIED, files->mappings};
+    files->mappings = mapping;
+    *bytes = (Bytes){address, given.size};
+    return true;
+}
+
+static ModelFiles *files_create(const char *path, const MemoryFiles *memory, Error *error) {
     ModelFiles *files = calloc(1, sizeof *files);
     if (!files) {
         (void)FAIL_MEMORY(error);
@@ -61,17 +84,32 @@ ModelFiles *files_open(const char *path, Error *error) {
     }
     files->external.arena = &files->arena;
     files->path = arena_string(&files->arena, path);
-    if (files->path ? map_file(files, path, &files->main, error) : FAIL_MEMORY(error))
+    files->memory = memory;
+    if ((files->path || FAIL_MEMORY(error)) &&
+        (memory ? keep_bytes(files, memory->main, &files->main, error)
+                : map_file(files, path, &files->main, error)))
         return files;
     files_close(files);
     return NULL;
 }
 
+ModelFiles *files_open(const char *path, Error *error) {
+    return files_create(path, NULL, error);
+}
+
+ModelFiles *files_take(const MemoryFiles *memory, Error *error) {
+    return files_create(memory->name, memory, error);
+}
+
 void files_close(ModelFiles *files) {
     if (!files)
         return;
-    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
-        munmap(mapping->address, mapping->size);
+    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next) {
+        if (mapping->keeping == BYTES_ON_DISK)
+            munmap(mapping->address, mapping->size);
+        else if (mapping->keeping == BYTES_COPIED)
+            buffer_free(mapping->address);
+    }
     arena_release(&files->arena);
     free(files);
 }
@@ -84,13 +122,22 @@ void files_visit(const ModelFiles *files, void (*visit)(void *context, Bytes byt
             uint8_t *window = (uint8_t *)mapping->address + done;
             size_t size = (size_t)min_int((int64_t)(mapping->size - done), WINDOW_BYTES);
             visit(context, (Bytes){window, size});
-            madvise(window, size, MADV_DONTNEED);
+            if (mapping->keeping == BYTES_ON_DISK)
+                madvise(window, size, MADV_DONTNEED);
         }
+}
+
+bool files_have_on_disk(const ModelFiles *files, const void *address) {
+    for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
+        if ((uintptr_t)address - (uintptr_t)mapping->address < mapping->size)
+            return mapping->keeping == BYTES_ON_DISK;
+    return false;
 }
 
 void files_drop_pages(const ModelFiles *files) {
     for (const Mapping *mapping = files->mappings; mapping; mapping = mapping->next)
-        madvise(mapping->address, mapping->size, MADV_DONTNEED);
+        if (mapping->keeping == BYTES_ON_DISK)
+            madvise(mapping->address, mapping->size, MADV_DONTNEED);
 }
 
 /* The length of the path's folder, with its last slash. */
@@ -115,10 +162,11 @@ static bool climbs_out(const char *location) {
 }
 
 /* Whether a path without links lies below the model's folder. The Hugging Face cache links both the
- * model and its data into one folder of blobs, so the folder that the model links to counts too. */
+ * model and its data into one folder of blobs, so the folder that the model links to counts too.
+ * A model in memory has no path. */
 static bool lies_beside_model(const char *resolved, const char *model, const char *model_folder) {
     char real[PATH_MAX];
-    if (realpath(model, real) && strncmp(resolved, real, (size_t)folder_length(real)) == 0)
+    if (model && realpath(model, real) && strncmp(resolved, real, (size_t)folder_length(real)) == 0)
         return true;
     if (!realpath(model_folder, real))
         return false;
@@ -126,19 +174,21 @@ static bool lies_beside_model(const char *resolved, const char *model, const cha
     return strncmp(resolved, real, length) == 0 && (length == 1 || resolved[length] == '/');
 }
 
-static bool map_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
+/* `beside` is any path in the model's folder. */
+static bool map_external(ModelFiles *files, const char *beside, const char *location, Bytes *bytes,
+                         Error *error) {
     if (climbs_out(location))
         return FAIL(error, STATUS_BAD_MODEL, "external data \"%s\" lies outside the model's folder",
                     location);
-    int length = folder_length(files->path);
-    const char *folder = arena_format(&files->arena, "%.*s.", length, files->path);
-    const char *path = arena_format(&files->arena, "%.*s%s", length, files->path, location);
+    int length = folder_length(beside);
+    const char *folder = arena_format(&files->arena, "%.*s.", length, beside);
+    const char *path = arena_format(&files->arena, "%.*s%s", length, beside, location);
     if (!folder || !path)
         return FAIL_MEMORY(error);
 
     char resolved[PATH_MAX];
     bool found = realpath(path, resolved) || fail_system(error);
-    if (found && !lies_beside_model(resolved, files->path, folder))
+    if (found && !lies_beside_model(resolved, files->memory ? NULL : files->path, folder))
         return FAIL(error, STATUS_BAD_MODEL,
                     "external data \"%s\" is a link that leads outside the model's folder",
                     location);
@@ -147,13 +197,28 @@ static bool map_external(ModelFiles *files, const char *location, Bytes *bytes, 
     return true;
 }
 
+static bool take_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
+    const MemoryFiles *memory = files->memory;
+    const Bytes *given = name_find(&memory->external, location);
+    if (given)
+        return keep_bytes(files, *given, bytes, error);
+    if (!memory->folder)
+        return FAIL(error, STATUS_FILE,
+                    "external data \"%s\" is not among the files in memory, and the option folder "
+                    "is not set",
+                    location);
+    const char *beside = arena_format(&files->arena, "%s/", *memory->folder ? memory->folder : ".");
+    return beside ? map_external(files, beside, location, bytes, error) : FAIL_MEMORY(error);
+}
+
 bool files_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
     const Bytes *known = name_find(&files->external, location);
     if (known) {
         *bytes = *known;
         return true;
     }
-    if (!map_external(files, location, bytes, error))
+    if (!(files->memory ? take_external(files, location, bytes, error)
+                        : map_external(files, files->path, location, bytes, error)))
         return false;
     const char *name = arena_string(&files->arena, location);
     known = arena_copy(&files->arena, bytes, sizeof *bytes);

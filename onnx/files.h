@@ -1,4 +1,4 @@
-/* The mapped files of a model: the model itself, and the external data beside it. */
+/* The files of a model, mapped or in memory: the model itself, and the external data beside it. */
 #ifndef WEFT_ONNX_FILES_H
 #define WEFT_ONNX_FILES_H
 
@@ -11,9 +11,19 @@ typedef struct {
     size_t size;
 } Bytes;
 
+/* A model that the caller has in memory. */
+typedef struct MemoryFiles {
+    const char *name; /* for messages */
+    Bytes main;
+    NameTable external; /* Bytes by location */
+    const char *folder; /* for the external data that the table lacks; may be null */
+    bool borrows;       /* the bytes outlive the model, and so are not copied */
+} MemoryFiles;
+
 typedef struct ModelFiles {
     Arena arena;
     const char *path;
+    const MemoryFiles *memory; /* null for a model on disk, and once the model is loaded */
     Bytes main;
     struct Mapping *mappings;
     NameTable external; /* Bytes by location */
@@ -21,6 +31,9 @@ typedef struct ModelFiles {
 
 /* Maps the file at `path`. The message of a failure leaves it to the caller to name the file. */
 ModelFiles *files_open(const char *path, Error *error);
+
+/* The same for bytes in memory. `memory` itself is borrowed until the last files_external. */
+ModelFiles *files_take(const MemoryFiles *memory, Error *error);
 void files_close(ModelFiles *files);
 
 /* The whole file at a location relative to the model's folder, which it may not leave. */
@@ -29,7 +42,10 @@ bool files_external(ModelFiles *files, const char *location, Bytes *bytes, Error
 /* Shows `visit` all the bytes of all the files, a little at a time, and keeps none in memory. */
 void files_visit(const ModelFiles *files, void (*visit)(void *context, Bytes bytes), void *context);
 
-/* Gives back the pages that have been read. They are read again on demand. */
+/* Whether the address lies in a mapped file. */
+bool files_have_on_disk(const ModelFiles *files, const void *address);
+
+/* Gives back the mapped pages that have been read. They are read again on demand. */
 void files_drop_pages(const ModelFiles *files);
 
 #endif

@@ -105,8 +105,8 @@ static bool read_model(Loader *loader, Model *model) {
     return model->graph && read_ports(loader, proto, model);
 }
 
-static bool fill_model(Model *model, const char *path, Error *error) {
-    model->files = files_open(path, error);
+static bool fill_model(Model *model, const char *path, const MemoryFiles *memory, Error *error) {
+    model->files = memory ? files_take(memory, error) : files_open(path, error);
     model->unit = model->files ? unit_create(error) : NULL;
     if (!model->unit)
         return false;
@@ -115,16 +115,25 @@ static bool fill_model(Model *model, const char *path, Error *error) {
     bool loaded = read_model(&loader, model);
     arena_release(&loader.scratch);
     files_drop_pages(model->files);
+    model->files->memory = NULL;
     return loaded;
 }
 
-Model *model_load(const char *path, Error *error) {
+static Model *load(const char *path, const MemoryFiles *memory, Error *error) {
     Model *model = calloc(1, sizeof *model);
-    if (model ? fill_model(model, path, error) : FAIL_MEMORY(error))
+    if (model ? fill_model(model, path, memory, error) : FAIL_MEMORY(error))
         return model;
     error_prefix(error, "%s", path);
     model_free(model);
     return NULL;
+}
+
+Model *model_load(const char *path, Error *error) {
+    return load(path, NULL, error);
+}
+
+Model *model_load_memory(const MemoryFiles *memory, Error *error) {
+    return load(memory->name, memory, error);
 }
 
 Model *model_derive(const Model *base, Unit *unit, const Graph *graph, bool keeps_outputs,

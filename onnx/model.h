@@ -32,6 +32,9 @@ typedef struct {
 
 Model *model_load(const char *path, Error *error);
 
+struct MemoryFiles;
+Model *model_load_memory(const struct MemoryFiles *memory, Error *error);
+
 /* The model with another source graph, whose first inputs are the same, and which lives in `unit`.
  * If it `keeps_outputs`, the base's come first. It takes the unit, also on failure, and borrows
  * from `base`. */

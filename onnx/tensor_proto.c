@@ -176,6 +176,7 @@ static bool fill_parameter(const Onnx__TensorProto *proto, ModelFiles *files, Ar
         stored.in_file && tensor_bytes(tensor) >= MIN_MAPPED_BYTES && tensor->dtype != DTYPE_BOOL;
     if (parameter->mapped) {
         tensor->data = (void *)stored.data;
+        parameter->on_disk = files_have_on_disk(files, stored.data);
         return true;
     }
     tensor->data = arena_array(arena, 1, tensor_bytes(tensor));

@@ -1,6 +1,7 @@
 #include "kernels/cpu/waiting.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <time.h>
 
 enum {
@@ -14,6 +15,20 @@ int64_t monotonic_time(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* A thread inherits the signal mask. The signals that faults raise stay open, so that the
+ * application's handlers still see them. */
+int start_quiet_thread(pthread_t *thread, void *(*start)(void *context), void *context) {
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof faults / sizeof faults[0]; i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    int failure = pthread_create(thread, NULL, start, context);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return failure;
 }
 
 static void relax(void) {

@@ -13,6 +13,9 @@
 /* Nanoseconds of CLOCK_MONOTONIC. */
 int64_t monotonic_time(void);
 
+/* pthread_create for a thread that leaves signals to the application's own. */
+int start_quiet_thread(pthread_t *thread, void *(*start)(void *context), void *context);
+
 typedef bool (*Condition)(void *context);
 
 /* Spins for a few times the cost of sleeping and waking, and says whether the condition came true.

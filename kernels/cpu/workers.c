@@ -3,7 +3,6 @@
 #include "kernels/cpu/processor.h"
 #include "kernels/cpu/streams.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -136,22 +135,13 @@ bool workers_finish(Workers *workers, int *failed_tag, Error *error) {
     return streams_conclude(&workers->streams, failed_tag, error);
 }
 
-/* Threads inherit the signal mask, and signals are for the application's own threads. Those that
- * faults raise stay open, so that its handlers still see them. */
 static bool start_threads(Workers *workers, Error *error) {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    sigset_t blocked, previous;
-    sigfillset(&blocked);
-    for (int i = 0; i < COUNT_OF(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int failure = 0;
     while (failure == 0 && workers->started < workers->board.threads) {
         Worker *worker = &workers->all[workers->started];
-        failure = pthread_create(&worker->thread, NULL, worker_main, worker);
+        failure = start_quiet_thread(&worker->thread, worker_main, worker);
         workers->started += failure == 0;
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (failure != 0)
         return FAIL(error, STATUS_DEVICE, "cannot start thread %d of %d: %s", workers->started + 1,
                     workers->board.threads, strerror(failure));
