@@ -298,7 +298,7 @@ Cut shard_cut(const Node *node, const Type *types, int part);
 /* ---- prepare.c: kernels, and the work of the host on steps that have run-time sizes ---- */
 
 /* Prepares the kernel of a launch with static shapes. */
-bool step_prepare(Plan *plan, Step *step, Error *error);
+bool step_prepare(Plan *plan, const Block *block, Step *step, Error *error);
 
 /* Checks the real shapes, prepares the kernel again if they changed, and reserves memory. It clears
  * step->active if there is nothing to launch. The devices must be idle. */

@@ -40,7 +40,25 @@ static Operand operand_of(const Step *step, int i) {
     return operand;
 }
 
-bool step_prepare(Plan *plan, Step *step, Error *error) {
+static bool are_replicas(const Node *a, const Node *b) {
+    return a->op == b->op && a->device != b->device && a->state == b->state &&
+           a->origins.count > 0 && b->origins.count > 0 &&
+           a->origins.nodes[0] == b->origins.nodes[0];
+}
+
+/* The state does not tell, since a pipeline's nodes are replicated on one device each. */
+static bool has_replica(const Graph *graph, const Node *node) {
+    bool contracts =
+        takes_weight(node->op) || node->op == OP_CONV_WEIGHT_GRADIENT || node->op == OP_ATTENTION;
+    if (!contracts || node->state != STATE_REPLICATED)
+        return false;
+    for (int i = 0; i < graph->node_count; i++)
+        if (are_replicas(node, graph->nodes[i]))
+            return true;
+    return false;
+}
+
+bool step_prepare(Plan *plan, const Block *block, Step *step, Error *error) {
     const Node *node = step->node;
     int count = node->input_count + node->output_count;
     Operand local[LOCAL_OPERANDS];
@@ -57,6 +75,7 @@ bool step_prepare(Plan *plan, Step *step, Error *error) {
         .inputs = operands,
         .outputs = operands + node->input_count,
         .has_sizes = step->has_sizes,
+        .has_replica = plan->executor->device_count > 1 && has_replica(block->graph, node),
     };
     Device *device = plan->executor->devices[step->device];
     if (step->kernel)
@@ -179,7 +198,7 @@ static bool resolve_node(Plan *plan, Block *block, Step *step, Error *error) {
     Resolved *resolved = step->resolved;
     const Type *outputs = resolved->types + node->input_count;
     step->active = step->kind == STEP_LAUNCH && shape_elements(&outputs[0].shape) > 0;
-    if (step->active && !resolved->valid && !step_prepare(plan, step, error))
+    if (step->active && !resolved->valid && !step_prepare(plan, block, step, error))
         return false;
     resolved->valid = true;
 

@@ -163,7 +163,7 @@ static bool add_launch(Stepper *stepper, const Node *node) {
         return false;
     if (step->has_sizes)
         return add_workspace(planner, step, UNKNOWN_BYTES);
-    if (!step_prepare(planner->plan, step, planner->error))
+    if (!step_prepare(planner->plan, planner->block, step, planner->error))
         return fail_at_node(planner->error, node);
     size_t bytes = step->kernel->workspace_bytes;
     return bytes == 0 || add_workspace(planner, step, bytes);

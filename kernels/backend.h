@@ -48,6 +48,9 @@ typedef struct {
     int input_count, output_count;
     const Operand *inputs, *outputs;
     bool has_sizes; /* its shapes may differ in each run, so preparing it should be quick */
+    /* A contraction or attention that another device computes too, and must get the same bits for.
+     * So no clock may choose its kernel. */
+    bool has_replica;
 } Call;
 
 typedef struct {
