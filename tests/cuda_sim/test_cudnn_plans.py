@@ -153,6 +153,30 @@ def test_tuning_keeps_the_faster_form_that_runs(runs, faults, kernel):
     assert runs.kernels("Conv") == [kernel] * 2
 
 
+def test_work_that_several_gpus_repeat_is_not_tuned(runs):
+    """Their clocks might choose different engines, whose last bits differ."""
+    text = """g (float[N,8,6,5] x, float[1,8,6,5] prior) => (float[N,8,6,5] y) {
+        a = Conv(prior, w, b)
+        shared = Relu(a)
+        scaled = Mul(x, shared)
+        c = Conv(scaled, w, b)
+        y = Relu(c)
+    }"""
+    weights = {"w": np.ones((8, 8, 1, 1), np.float32), "b": np.ones(8, np.float32)}
+    model = model_file(parse_model(text, weights), runs.folder)
+    np.savez(runs.folder / "in.npz", **INPUTS, prior=INPUTS["x"][:1])
+    options = "--devices", "cuda:0,cuda:1", "--precision", "tf32", "--tune", "--trace", "trace.json"
+    runs.weft("run", model, "-i", "in.npz", *options, CUDA_SIM_INJECT="slow-fusion")
+    assert Counter(runs.kernels("Conv")) == {"cudnn_conv": 2, "cudnn_unfused_conv": 2}
+
+
+def test_the_stages_of_a_pipeline_are_tuned(runs):
+    options = "--devices", "cuda:0,cuda:1", "--strategy", "pipeline", "--precision", "tf32"
+    options += "--tune", "--trace", "trace.json"
+    runs.weft("run", runs.model, "-i", "in.npz", *options, CUDA_SIM_INJECT="slow-fusion")
+    assert set(runs.kernels("Conv")) - {"copy"} == {"cudnn_unfused_conv"}
+
+
 def test_tuning_runs_the_engines_once_for_all_processes(runs):
     bench = "bench", runs.model, "-i", "in.npz", "--devices", "cuda:0", "--precision", "tf32"
     bench += "--runs", "1", "--warmup", "0", "--no-cuda-graphs"

@@ -75,6 +75,8 @@ static bool plan_call(CudaKernel *kernel, const Call *call, Error *error) {
     DnnPolicy policy = {
         .tf32 = call->attrs->tf32,
         .is_quick = call->has_sizes,
+        /* Each device would time the engines for itself, and might find another winner. */
+        .tunes = !call->has_replica,
         /* Before an engine that cuDNN does not recommend comes one that it does, unfused. */
         .any_speed = call->op != OP_MATMUL && !is_integer_contraction(call->op) &&
                      state->graph.operation_count == 1,

@@ -199,7 +199,7 @@ DnnPlan *dnn_plan_acquire(Cudnn *cudnn, const DnnGraph *graph, DnnPolicy policy,
     }
     if (!dnn_graph_check(graph, error))
         return NULL;
-    policy.tunes = cudnn->tunes && !policy.is_quick;
+    policy.tunes &= cudnn->tunes && !policy.is_quick;
     policy.multiprocessors = cudnn->gpu->multiprocessors;
     Hash key = key_of(cudnn->gpu, graph, policy);
     DnnPlan *plan = take_known_plan(cudnn, key);

@@ -7,8 +7,8 @@
 
 typedef struct DnnPlan DnnPlan;
 
-/* STATUS_UNSUPPORTED if cuDNN is missing or has no engine. The device decides policy.tunes and
- * policy.multiprocessors. */
+/* STATUS_UNSUPPORTED if cuDNN is missing or has no engine. policy.tunes holds only on a device that
+ * tunes, and the device sets policy.multiprocessors. */
 DnnPlan *dnn_plan_acquire(Cudnn *cudnn, const DnnGraph *graph, DnnPolicy policy, Error *error);
 void dnn_plan_release(DnnPlan *plan);
 

@@ -90,10 +90,10 @@ typedef struct {
     unsigned numerical_notes, behavior_notes; /* sets of bits */
     int64_t workspace;
     bool fuses; /* takes more than the few patterns that are compiled in advance */
-    bool never_builds;
+    bool never_builds, only_filter_gradients;
 } Engine;
 
-enum { ENGINE_COUNT = 5, MIN_STAGES = 1, MAX_STAGES = 4 };
+enum { ENGINE_COUNT = 6, MIN_STAGES = 1, MAX_STAGES = 4 };
 
 extern const Engine engines[ENGINE_COUNT];
 

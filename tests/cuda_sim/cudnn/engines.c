@@ -14,11 +14,13 @@ const Engine engines[ENGINE_COUNT] = {
     {FACTORS_EXACT, .fuses = true, .never_builds = true},
     {FACTORS_HALF, NOTE(TENSOR_CORE) | NOTE(DOWN_CONVERT_INPUTS), 0, 65536},
     {FACTORS_EXACT, 0, BEHAVIOR(SUPPORTS_CUDA_GRAPH_NATIVE_API), 1040},
+    /* It stands for those that sum with atomics. Its rounding fails the test that gets it. */
+    {FACTORS_HALF, NOTE(NONDETERMINISTIC), .only_filter_gradients = true},
     {FACTORS_EXACT},
 };
 
 /* Heuristics rank the engines by the type of the factors; the fallback mode offers the last. */
-static const int float_ranking[] = {0, 1, 2, 3}, other_ranking[] = {1, 0, 3};
+static const int float_ranking[] = {0, 1, 2, 4, 3}, other_ranking[] = {1, 0, 3};
 
 static bool is_integer(cudnnDataType_t type) {
     return type == CUDNN_DATA_INT8 || type == CUDNN_DATA_UINT8;
@@ -82,6 +84,8 @@ static bool takes_operation(const OperationGraph *graph, const Operation *operat
 }
 
 static bool takes(const Engine *engine, const OperationGraph *graph) {
+    if (engine->only_filter_gradients && graph->operations->kind != BACKWARD_FILTER)
+        return false;
     for (int i = 0; i < graph->operation_count; i++)
         if (!takes_operation(graph, &graph->operations[i]))
             return false;
