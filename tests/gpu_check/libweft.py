@@ -6,7 +6,6 @@ from ctypes import byref, c_char_p, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import torch
-from machine import CARRIED_LIBRARIES
 
 FLOAT32 = 1
 
@@ -16,10 +15,8 @@ class Binding(ctypes.Structure):
 
 
 class Session:
-    def __init__(self, library: Path, model: Path, settings: dict[str, str]) -> None:
-        for needed in CARRIED_LIBRARIES.glob("libprotobuf-c.so*"):
-            ctypes.CDLL(str(needed))
-        self.library = ctypes.CDLL(str(library))
+    def __init__(self, library: ctypes.CDLL, model: Path, settings: dict[str, str]) -> None:
+        self.library = library
         self.library.weft_last_error.restype = c_char_p
         self.created: list[tuple[str, c_void_p]] = []
         options = self.create("options", "create")

@@ -119,6 +119,27 @@ def test_pythons_nvidia_packages_are_offered_to_weft(check, tmp_path):
     assert report["error"] == f"weft finds no GPU: looked in {tmp_path}/site/nvidia"
 
 
+BESIDE_ANOTHER_CUDNN = """
+import ctypes, pathlib, sys, loading
+ctypes.CDLL(sys.argv[1])
+text = ctypes.c_char_p()
+loading.load_weft(pathlib.Path(sys.argv[2]), sys.argv[3] == "True").weft_devices(ctypes.byref(text))
+print(text.value.decode())
+"""
+
+
+@pytest.mark.parametrize(("apart", "words"), [(False, "cuDNN is too old"), (True, "cuDNN 9.")])
+def test_weft_takes_the_cudnn_of_the_process_unless_it_is_apart(bundle, tmp_path, apart, words):
+    """An empty library stands for PyTorch's."""
+    other = tmp_path / "libcudnn.so.9"
+    compiler = "cc", "-shared", f"-Wl,-soname,{other.name}"
+    subprocess.run([*compiler, "-o", other, "-xc", os.devnull], check=True)
+    arguments = other, bundle / "build" / "api" / "libweft.so", str(apart)
+    command = SIMULATE, sys.executable, "-c", BESIDE_ANOTHER_CUDNN, *arguments
+    options = {"cwd": bundle / "tests" / "gpu_check", "timeout": HANG_SECONDS}
+    assert words in subprocess.check_output(command, text=True, **options)
+
+
 # ---- compute-sanitizer, as a mock ----
 
 MOCK_SANITIZER = """

@@ -14,6 +14,7 @@ import torch
 import torch._dynamo
 import torch._inductor.config
 from libweft import Session
+from loading import load_weft
 from models import SPREAD
 from twin import build_twin
 
@@ -73,7 +74,8 @@ class Contest:
 
     def weft(self) -> dict[str, Run]:
         settings = {"devices": "cuda:0", "precision": "fp16", "tune": str(int(self.options.tune))}
-        session = Session(self.options.library, self.options.model, settings)
+        library = load_weft(self.options.library, apart=self.options.rehearse)
+        session = Session(library, self.options.model, settings)
         self.stack.callback(session.close)
         (source,), results = self.model.graph.input, self.model.graph.output
 
