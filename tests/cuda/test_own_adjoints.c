@@ -2,7 +2,9 @@
 #include "tests/cuda/sweep.h"
 #include "tests/unit/adjoint_calls.h"
 
-/* The call's inputs are released. A pixel sums many terms, in float and in any order. */
+#include <math.h>
+
+/* The call's inputs are released. A pixel sums many terms, each rounded to float. */
 static void check_adjoint(KernelCheck call, void (*run)(const KernelCheck *)) {
     DType dtype = call.inputs[0].dtype;
     call.tolerance = rounding_of(dtype) * (dtype_size(dtype) > 2 ? 20 : 1);
@@ -41,6 +43,75 @@ static void boxes_are_spread(void **state) {
     check_adjoint(roi_adjoint_call(DTYPE_F32, roi, 9, 8), check_once_on_gpu);
 }
 
+/* ---- Crowds of terms on one pixel. The CPU sums them in double, where they are exact. ---- */
+
+enum { CROWD = 1024 };
+
+/* What each channel's gradients are like. */
+enum { PLAIN, TINY, VAST, ALIKE, ZEROS, OVERFLOWING, PLUS, MINUS, BOTH_SIGNS, UNDEFINED, KINDS };
+
+static double crowded_term(int kind, int index) {
+    double plain = (double)random_between(-0xffffff, 0xffffff) * 0x1p-24;
+    const double usual[KINDS] = {plain, plain * 0x1p-90, plain * 0x1p100, 1 - 0x1p-24, 0, 0x1p127};
+    if (kind < PLUS)
+        return usual[kind];
+    if (index == CROWD / 2)
+        return kind == UNDEFINED ? NAN : kind == MINUS ? -INFINITY : INFINITY;
+    return kind == BOTH_SIGNS && index == 0 ? -INFINITY : plain;
+}
+
+static Tensor crowded_gradient(Shape shape) {
+    Tensor gradient = random_tensor(DTYPE_F32, shape);
+    for (int i = 0; i < CROWD * KINDS; i++)
+        ((float *)gradient.data)[i] = (float)crowded_term(i % KINDS, i / KINDS);
+    return gradient;
+}
+
+static KernelCheck crowd_of_points(Tensor gradient) {
+    DType dtype = gradient.dtype;
+    return (KernelCheck){.op = OP_GRID_SAMPLE_ADJOINT,
+                         .attrs.grid_sample = {SAMPLE_NEAREST, PAD_EDGE},
+                         .input_count = 3,
+                         .inputs = {{dtype, SHAPE(1, 1, gradient.shape.dim[2])},
+                                    {dtype, SHAPE(1, CROWD, 1)},
+                                    gradient}};
+}
+
+/* Only a sum that is rounded once can be the same in every order. */
+static void points_are_summed_exactly(void **state) {
+    (void)state;
+    KernelCheck call = crowd_of_points(crowded_gradient(SHAPE(1, CROWD, KINDS)));
+    check_once_on_gpu(&call);
+    release_inputs(&call);
+}
+
+static void bins_are_summed_exactly(void **state) {
+    (void)state;
+    float box[] = {0, 0, 1, 1};
+    int64_t owner = 0;
+    Tensor gradient = crowded_gradient(SHAPE(1, 2, CROWD / 2, KINDS));
+    KernelCheck call = {.op = OP_ROI_ALIGN_ADJOINT,
+                        .attrs.roi_align = {2, CROWD / 2, 2, 1},
+                        .input_count = 4,
+                        .inputs = {{DTYPE_F32, SHAPE(1, 1, 1, KINDS)},
+                                   {DTYPE_F32, SHAPE(1, 4), box},
+                                   {DTYPE_I64, SHAPE(1), &owner},
+                                   gradient}};
+    check_once_on_gpu(&call);
+    call.attrs.roi_align.max = true;
+    check_once_on_gpu(&call);
+    free(gradient.data);
+}
+
+static void doubles_keep_their_digits(void **state) {
+    (void)state;
+    double terms[CROWD] = {1, -1};
+    for (int i = 2; i < CROWD; i++)
+        terms[i] = (double)random_between(-0xffffff, 0xffffff) * 0x1p-64;
+    KernelCheck call = crowd_of_points((Tensor){DTYPE_F64, SHAPE(1, CROWD, 1), terms});
+    check_once_on_gpu(&call);
+}
+
 static void every_mode_and_type(void **state) {
     (void)state;
     skip_unless_sweeping();
@@ -63,6 +134,9 @@ int main(void) {
         cmocka_unit_test(pixels_gather_their_windows),
         cmocka_unit_test(points_are_spread),
         cmocka_unit_test(boxes_are_spread),
+        cmocka_unit_test(points_are_summed_exactly),
+        cmocka_unit_test(bins_are_summed_exactly),
+        cmocka_unit_test(doubles_keep_their_digits),
         cmocka_unit_test(every_mode_and_type),
     };
     return cmocka_run_group_tests(tests, NULL, close_gpu);

@@ -140,6 +140,19 @@ def test_weight_gradients_get_plans(tmp_path):
     assert found["real_plans_built"] >= 16 and not found.get("real_refusals")
 
 
+def test_the_adjoints_build_without_spills(tmp_path, libraries):
+    """No model's forward pass has them. With WEFT_SWEEP these are all modes and types."""
+    program = WEFT.parent / "tests" / "cuda" / "test_own_adjoints"
+    if not program.is_file():
+        pytest.skip(f"{program} is not built")
+    settings = {"WEFT_CACHE": tmp_path / "cache", "CUDA_SIM_DUMP": tmp_path / "kernels"}
+    subprocess.run([SIMULATE, program], env=os.environ | settings, check=True)
+    builtins, nvrtc, _ = libraries
+    compiler, dumps = Nvrtc(nvrtc, builtins), list(tmp_path.glob("kernels/*"))
+    assert any("roi_align_adjoint.cu" in (dump / "program.cu").read_text() for dump in dumps)
+    assert [fault for dump in dumps for fault in compiler.faults(dump)] == []
+
+
 SPILLS = """extern "C" __global__ __launch_bounds__(1024, 2) void run(volatile float *x) {
     float kept[48];
     _Pragma("unroll") for (int i = 0; i < 48; i++) kept[i] = x[i];

@@ -310,14 +310,15 @@ for text, words in (
     ('void f(void) { asm("bar.sync 0;"); }', "not in the table"),
     ("\\nint f(void) { return nothing; }", "program.cu:2"),
     ("void f(double *p) { atomicMax(p, 1); }", "_Generic"),
+    ("void f(float *p) { atomicAdd(p, 1); }", "_Generic"),
 ):
     try: compile_text(text)
     except SyntaxError as log: print(int(words in str(log)))
 """
     found = printed(script, cache=tmp_path / "cache", dump=tmp_path / "dump")
-    assert found == [INVALID_IMAGE] * 3 + [NO_BINARY, 2] + [1] * 3
+    assert found == [INVALID_IMAGE] * 3 + [NO_BINARY, 2] + [1] * 4
     options = [file.read_text() for file in tmp_path.glob("dump/*/options.txt")]
-    assert sorted(options) == ["--gpu-architecture=sm_80\n"] + ["--gpu-architecture=sm_90\n"] * 4
+    assert sorted(options) == ["--gpu-architecture=sm_80\n"] + ["--gpu-architecture=sm_90\n"] * 5
 
 
 def test_out_of_memory():

@@ -64,3 +64,10 @@ def test_random_graphs(simulator, place):
     summary = launch("property/random_graphs", "--devices", place.devices, GRAPHS, first)
     assert summary == f"{GRAPHS} of {GRAPHS} graphs agree"
     assert simulator.most("graph_launches") > [0]
+
+
+@pytest.mark.parametrize("seed", [78, 105, 150, 162] if SWEEP else [78])
+def test_ranks_get_the_bits_of_one_process_where_threads_add_to_one_pixel(simulator, seed):
+    """These graphs have a gradient of RoiAlign or GridSample."""
+    summary = launch("property/random_graphs", "--devices", gpus(3).devices, 1, seed)
+    assert summary == "1 of 1 graphs agree"

@@ -30,7 +30,8 @@ static Text describe_pixels(const Call *call, int lanes) {
     return preamble;
 }
 
-static bool add_grid_step(CudaKernel *kernel, Step step, int lanes, Error *error) {
+static bool add_grid_step(CudaKernel *kernel, Step step, int lanes, Spreading spreading,
+                          Error *error) {
     const Call *call = &kernel->call;
     const Shape *x = &call->inputs[0].shape, *y = &sampled_operand(call)->shape;
     const GridSample *grid = &call->attrs->grid_sample;
@@ -45,7 +46,8 @@ static bool add_grid_step(CudaKernel *kernel, Step step, int lanes, Error *error
     GridSampleArguments arguments = {.count = step.items,
                                      .packs = axis_of(y->dim[rank + 1] / lanes),
                                      .points = axis_of(shape_span(y, 1, rank + 1)),
-                                     .pixels = shape_span(x, 1, rank + 1)};
+                                     .pixels = shape_span(x, 1, rank + 1),
+                                     .spreading = spreading};
     for (int axis = 0; axis < rank; axis++)
         arguments.length[axis] = x->dim[1 + axis];
     step.arguments = &arguments;
@@ -53,7 +55,8 @@ static bool add_grid_step(CudaKernel *kernel, Step step, int lanes, Error *error
     return add_step(kernel, &preamble, &step, error);
 }
 
-static bool add_roi_step(CudaKernel *kernel, Step step, int lanes, Error *error) {
+static bool add_roi_step(CudaKernel *kernel, Step step, int lanes, Spreading spreading,
+                         Error *error) {
     const Call *call = &kernel->call;
     const Shape *x = &call->inputs[0].shape;
     const RoiAlign *roi = &call->attrs->roi_align;
@@ -66,7 +69,8 @@ static bool add_roi_step(CudaKernel *kernel, Step step, int lanes, Error *error)
                                    .roi = *roi,
                                    .pictures = x->dim[0],
                                    .height = x->dim[1],
-                                   .width = x->dim[2]};
+                                   .width = x->dim[2],
+                                   .spreading = spreading};
     step.arguments = &arguments;
     step.argument_bytes = sizeof arguments;
     return add_step(kernel, &preamble, &step, error);
@@ -79,13 +83,13 @@ static int64_t sampled_packs(const Call *call, int lanes) {
 static bool prepare_grid_sample(CudaKernel *kernel, Error *error) {
     int lanes = pixel_lanes(&kernel->call);
     Step step = {"grid_sample.cu", "grid_sample", sampled_packs(&kernel->call, lanes)};
-    return add_grid_step(kernel, step, lanes, error);
+    return add_grid_step(kernel, step, lanes, (Spreading){0}, error);
 }
 
 static bool prepare_roi_align(CudaKernel *kernel, Error *error) {
     int lanes = pixel_lanes(&kernel->call);
     Step step = {"roi_align.cu", "roi_align", sampled_packs(&kernel->call, lanes)};
-    return add_roi_step(kernel, step, lanes, error);
+    return add_roi_step(kernel, step, lanes, (Spreading){0}, error);
 }
 
 static void explain_roi_align(const CudaKernel *kernel, Fault fault, Error *error) {
@@ -98,43 +102,52 @@ ELEMENTWISE_KERNEL(ROI_ALIGN, roi_align, prepare_roi_align, explain_roi_align);
 
 /* ---- The adjoints ---- */
 
-static bool add_sums_step(CudaKernel *kernel, const char *entry, Error *error) {
-    int lanes = pixel_lanes(&kernel->call);
-    SpreadArguments arguments = {.count = shape_elements(&kernel->call.outputs[0].shape) / lanes};
-    Text preamble = describe_pixels(&kernel->call, lanes);
-    Step step = {"spread.cu", entry, arguments.count, WITH_ARGUMENTS(arguments)};
+/* An atomic takes one element, so with packs a warp's would be spread over more sectors. */
+enum { ATOMIC_LANES = 1 };
+
+typedef bool AddStep(CudaKernel *kernel, Step step, int lanes, Spreading spreading, Error *error);
+
+static bool add_sums_step(CudaKernel *kernel, const char *entry, Spreading spreading,
+                          Error *error) {
+    SpreadArguments arguments = {.spreading = spreading};
+    Text preamble = describe_pixels(&kernel->call, ATOMIC_LANES);
+    Step step = {"spread.cu", entry, spreading.elements, WITH_ARGUMENTS(arguments)};
     return add_step(kernel, &preamble, &step, error);
 }
 
-/* Ends what source/spread.cuh has summed. */
-static bool round_sums(CudaKernel *kernel, Error *error) {
+/* The steps of source/spread.cuh. At most `rivals` of the step's items add to one element. */
+static bool add_spreading(CudaKernel *kernel, AddStep *add, Step step, int64_t rivals,
+                          Error *error) {
     const Operand *result = &kernel->call.outputs[0];
-    DType sum = sum_type(&kernel->call);
-    if (result->dtype == sum)
-        return true;
-    kernel->base.workspace_bytes = (size_t)shape_elements(&result->shape) * dtype_size(sum);
-    return add_sums_step(kernel, "round_sums", error);
+    Spreading bounding = {shape_elements(&result->shape)};
+    while (((int64_t)1 << bounding.item_bits) < rivals)
+        bounding.item_bits++;
+    Spreading adding = bounding;
+    adding.adds = true;
+    size_t size = dtype_size(result->dtype);
+    size_t bytes =
+        SPREAD_WORDS(size) * sizeof(uint64_t) + (BOUNDS_FIT_OUTPUT(size) ? 0 : sizeof(uint32_t));
+    kernel->base.workspace_bytes = (size_t)bounding.elements * bytes;
+    return add_sums_step(kernel, "clear_sums", bounding, error) &&
+           add(kernel, step, ATOMIC_LANES, bounding, error) &&
+           add(kernel, step, ATOMIC_LANES, adding, error) &&
+           add_sums_step(kernel, "round_sums", adding, error);
 }
-
-/* An atomic adds one element, so with packs a warp's would be spread over more sectors. */
-enum { ATOMIC_LANES = 1 };
 
 static bool prepare_grid_sample_adjoint(CudaKernel *kernel, Error *error) {
     const Call *call = &kernel->call;
-    Step pictures = {"grid_sample_adjoint.cu", "grid_sample_adjoint",
-                     sampled_packs(call, ATOMIC_LANES)};
+    const Shape *y = &sampled_operand(call)->shape;
+    Step pictures = {"grid_sample_adjoint.cu", "grid_sample_adjoint", shape_elements(y)};
     Step grid = {"grid_gradient.cu", "grid_gradient", shape_elements(&call->outputs[1].shape),
                  .output = 1};
-    return add_sums_step(kernel, "clear_sums", error) &&
-           add_grid_step(kernel, pictures, ATOMIC_LANES, error) && round_sums(kernel, error) &&
-           add_grid_step(kernel, grid, pixel_lanes(call), error);
+    return add_spreading(kernel, add_grid_step, pictures, shape_span(y, 1, y->rank - 1), error) &&
+           add_grid_step(kernel, grid, pixel_lanes(call), (Spreading){0}, error);
 }
 
 static bool prepare_roi_align_adjoint(CudaKernel *kernel, Error *error) {
-    Step step = {"roi_align_adjoint.cu", "roi_align_adjoint",
-                 sampled_packs(&kernel->call, ATOMIC_LANES)};
-    return add_sums_step(kernel, "clear_sums", error) &&
-           add_roi_step(kernel, step, ATOMIC_LANES, error) && round_sums(kernel, error);
+    const Shape *y = &sampled_operand(&kernel->call)->shape;
+    Step step = {"roi_align_adjoint.cu", "roi_align_adjoint", shape_elements(y)};
+    return add_spreading(kernel, add_roi_step, step, shape_span(y, 0, y->rank - 1), error);
 }
 
 ELEMENTWISE_KERNEL(GRID_SAMPLE_ADJOINT, grid_sample_adjoint, prepare_grid_sample_adjoint, NULL);

@@ -1,52 +1,48 @@
-/* The adjoint of RoiAlign. A thread spreads LANES channels of one bin. */
+/* The adjoint of RoiAlign. A thread spreads one channel of one bin. */
 #include "kernels/cuda/source/roi_bins.cuh"
 #include "kernels/cuda/source/spread.cuh"
 
 #if TAKES_MAXIMUM
 
-/* The first of each lane's largest weighted corners. */
+/* The first of the largest weighted corners. */
 struct Visitor {
     const Element *pictures;
-    Sums value, weight;
-    INDEX offset[LANES];
+    Sum value, weight;
+    INDEX offset;
 };
 
 SPECIALIZED void visit_corner(Visitor *visitor, Sum weight, INDEX offset) {
-    Sums values = load_sums(visitor->pictures + offset);
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++) {
-        if (weight * values.lane[lane] > visitor->value.lane[lane]) {
-            visitor->value.lane[lane] = weight * values.lane[lane];
-            visitor->weight.lane[lane] = weight;
-            visitor->offset[lane] = offset;
-        }
+    Sum value = weight * TO_VALUE(TYPE, visitor->pictures[offset]);
+    if (value > visitor->value) {
+        visitor->value = value;
+        visitor->weight = weight;
+        visitor->offset = offset;
     }
 }
 
-SPECIALIZED void spread_bin(const RoiAlignArguments *a, const Bin *bin, const Element *gradient) {
-    Visitor best = {(const Element *)a->at.input[PICTURES], sums_of(-INFINITY), sums_of(0), {0}};
+SPECIALIZED void spread_bin(const RoiAlignArguments *a, const Bin *bin, Sum gradient) {
+    Visitor best = {(const Element *)a->at.input[PICTURES], -INFINITY, 0, 0};
     visit_corners(a, bin, &best);
-    Sums shares = load_sums(gradient);
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        if (best.value.lane[lane] > -INFINITY)
-            atomicAdd(spread_sums(&a->at) + best.offset[lane] + lane,
-                      best.weight.lane[lane] * shares.lane[lane]);
+    Tally tally = tally_of(&a->at, &a->spreading, 0);
+    if (best.value > -INFINITY)
+        spread_term(&tally, best.offset, best.weight * gradient);
 }
 
 #else
 
 struct Visitor {
-    Sum *sums;
-    Sums gradient;
+    Tally tally;
+    Sum gradient;
 };
 
 SPECIALIZED void visit_corner(Visitor *visitor, Sum weight, INDEX offset) {
-    spread_pack(visitor->sums + offset, weight, &visitor->gradient);
+    spread_term(&visitor->tally, offset, weight * visitor->gradient);
 }
 
-SPECIALIZED void spread_bin(const RoiAlignArguments *a, const Bin *bin, const Element *gradient) {
-    Visitor visitor = {spread_sums(&a->at), load_sums(gradient)};
+SPECIALIZED void spread_bin(const RoiAlignArguments *a, const Bin *bin, Sum gradient) {
+    uint64_t corners = 4 * (uint64_t)(bin->rows.end - bin->rows.first) *
+                       (uint64_t)(bin->columns.end - bin->columns.first);
+    Visitor visitor = {tally_of(&a->at, &a->spreading, bits_to_count(corners)), gradient};
     visit_corners(a, bin, &visitor);
 }
 
@@ -56,6 +52,6 @@ KERNEL(roi_align_adjoint, RoiAlignArguments, PIXEL_BOUNDS) {
     EACH_ITEM (INDEX, i, a.count) {
         Bin bin;
         if (find_bin(&a, i, &bin))
-            spread_bin(&a, &bin, (const Element *)a.at.input[GRADIENT] + i * LANES);
+            spread_bin(&a, &bin, TO_VALUE(TYPE, ((const Element *)a.at.input[GRADIENT])[i]));
     }
 }

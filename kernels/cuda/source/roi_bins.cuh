@@ -10,25 +10,11 @@
 enum { PICTURES, BOXES, OWNERS, GRADIENT };
 
 typedef struct {
-    INDEX box, row, column;
+    INDEX row, column;
+    RoiAxis down, across;
+    SampleRange rows, columns;
     INDEX first; /* the offset of the thread's channels in the first pixel of the box's picture */
 } Bin;
-
-/* Reports the fault if the box has no picture. */
-SPECIALIZED bool find_bin(const RoiAlignArguments *a, INDEX item, Bin *bin) {
-    INDEX pack = take_position(&item, &a->packs);
-    bin->column = take_position(&item, &a->columns);
-    bin->row = take_position(&item, &a->rows);
-    bin->box = item;
-    int64_t owner = ((const int64_t *)a->at.input[OWNERS])[item];
-    if (!index_is_valid(owner, a->pictures)) {
-        report_fault(a->at.faults, (int64_t)item, owner);
-        return false;
-    }
-    INDEX picture_packs = (INDEX)a->height * (INDEX)a->width * (INDEX)a->packs.length;
-    bin->first = ((INDEX)index_position(owner, a->pictures) * picture_packs + pack) * LANES;
-    return true;
-}
 
 /* A box is (left, top, right, bottom). */
 SPECIALIZED RoiAxis box_axis(const RoiAlignArguments *a, INDEX box, int coordinate, int64_t bins,
@@ -36,6 +22,25 @@ SPECIALIZED RoiAxis box_axis(const RoiAlignArguments *a, INDEX box, int coordina
     const Element *corners = (const Element *)a->at.input[BOXES] + 4 * box + coordinate;
     return roi_axis(&a->roi, (float)TO_VALUE(TYPE, corners[0]), (float)TO_VALUE(TYPE, corners[2]),
                     bins, length);
+}
+
+/* Reports the fault if the box has no picture. */
+SPECIALIZED bool find_bin(const RoiAlignArguments *a, INDEX item, Bin *bin) {
+    INDEX pack = take_position(&item, &a->packs);
+    bin->column = take_position(&item, &a->columns);
+    bin->row = take_position(&item, &a->rows);
+    int64_t owner = ((const int64_t *)a->at.input[OWNERS])[item];
+    if (!index_is_valid(owner, a->pictures)) {
+        report_fault(a->at.faults, (int64_t)item, owner);
+        return false;
+    }
+    INDEX picture_packs = (INDEX)a->height * (INDEX)a->width * (INDEX)a->packs.length;
+    bin->first = ((INDEX)index_position(owner, a->pictures) * picture_packs + pack) * LANES;
+    bin->down = box_axis(a, item, 1, a->roi.height, a->height);
+    bin->across = box_axis(a, item, 0, a->roi.width, a->width);
+    bin->rows = roi_sample_range(&bin->down, (int64_t)bin->row);
+    bin->columns = roi_sample_range(&bin->across, (int64_t)bin->column);
+    return true;
 }
 
 /* The kernel's file defines these. The offset counts from the start of all pictures. */
@@ -57,17 +62,13 @@ SPECIALIZED void visit_sample(const RoiAlignArguments *a, INDEX first, const Roi
 /* ONNX's maximum is over the weighted corners, not over the interpolated samples. False if there is
  * none. */
 SPECIALIZED bool visit_corners(const RoiAlignArguments *a, const Bin *bin, Visitor *visitor) {
-    int64_t row = (int64_t)bin->row, column = (int64_t)bin->column;
-    RoiAxis down = box_axis(a, bin->box, 1, a->roi.height, a->height);
-    RoiAxis across = box_axis(a, bin->box, 0, a->roi.width, a->width);
-    SampleRange rows = roi_sample_range(&down, row), columns = roi_sample_range(&across, column);
-    double samples = (double)down.samples * (double)across.samples;
+    double samples = (double)bin->down.samples * (double)bin->across.samples;
     Sum scale = TAKES_MAXIMUM || samples == 0 ? 1 : 1 / (Sum)samples;
     int64_t inside = 0;
-    for (int64_t i = rows.first; i < rows.end; i++) {
-        RoiSample y = roi_sample(&down, row, i);
-        for (int64_t j = columns.first; y.inside && j < columns.end; j++) {
-            RoiSample x = roi_sample(&across, column, j);
+    for (int64_t i = bin->rows.first; i < bin->rows.end; i++) {
+        RoiSample y = roi_sample(&bin->down, (int64_t)bin->row, i);
+        for (int64_t j = bin->columns.first; y.inside && j < bin->columns.end; j++) {
+            RoiSample x = roi_sample(&bin->across, (int64_t)bin->column, j);
             if (x.inside) {
                 visit_sample(a, bin->first, &y, &x, scale, visitor);
                 inside++;

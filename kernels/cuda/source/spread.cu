@@ -1,16 +1,20 @@
-/* The steps before and after a kernel of spread.cuh. A thread takes LANES sums. */
+/* The steps before and after a kernel of spread.cuh. A thread takes one element. */
 #include "kernels/cuda/source/spread.cuh"
 
 KERNEL(clear_sums, SpreadArguments, PIXEL_BOUNDS) {
-    PACK(SUM, LANES) pack;
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        pack.lane[lane] = 0;
-    EACH_ITEM (INDEX, i, a.count)
-        STORE_PACK(spread_sums(&a.at) + i * LANES, pack);
+    Tally tally = tally_of(&a.at, &a.spreading, 0);
+    EACH_ITEM (INDEX, i, a.spreading.elements) {
+        tally.bounds[i] = 0;
+        UNROLL
+        for (int word = 0; word < WORDS; word++)
+            words_at(&tally, i)[word] = 0;
+    }
 }
 
 KERNEL(round_sums, SpreadArguments, PIXEL_BOUNDS) {
-    EACH_ITEM (INDEX, i, a.count)
-        store_sums((Element *)a.at.output + i * LANES, (const Sums *)spread_sums(&a.at) + i);
+    Tally tally = tally_of(&a.at, &a.spreading, 0);
+    EACH_ITEM (INDEX, i, a.spreading.elements) {
+        Sums sum = sums_of(sum_of_terms(&tally, i));
+        store_sums((Element *)a.at.output + i, &sum);
+    }
 }

@@ -63,7 +63,8 @@ SIM_INLINE unsigned sim_lane_xor(unsigned bits, unsigned width) {
         *sim_at = (result);                                   \
         sim_old;                                              \
     })
-#define atomicAdd(p, x) SIM_ATOMIC(p, x, sim_old + sim_new, SIM_WORDS, float * : 0, double * : 0)
+/* CUDA also adds floats, but their sum would depend on the order of the threads. */
+#define atomicAdd(p, x) SIM_ATOMIC(p, x, sim_old + sim_new, SIM_WORDS)
 #define atomicSub(p, x) SIM_ATOMIC(p, x, sim_old - sim_new, int * : 0, unsigned * : 0)
 #define atomicExch(p, x) SIM_ATOMIC(p, x, sim_new, SIM_WORDS, float * : 0)
 #define atomicMin(p, x) \
