@@ -3,6 +3,7 @@
 
 #include <weft.h>
 
+#include <dlpack/dlpack.h>
 #include <math.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -139,6 +140,43 @@ static void tensors_stay_on_the_gpu(void **state) {
     weft_session_free(reference);
 }
 
+static void a_started_run_takes_dlpack_tensors_behind_their_stream(void **state) {
+    (void)state;
+    weft_session *session = open_session("cuda:0");
+    weft_tensor *host = NULL, *expected = NULL, *found = NULL;
+    for (int i = 0; i < SAMPLES * PICTURE; i++)
+        program.pixels[i] = cosf((float)i);
+    assert_ok(weft_tensor_wrap(WEFT_FLOAT32, 4, dims, program.pixels, &host));
+    assert_ok(run(session, host, &expected));
+
+    weft_tensor *pixels = on_gpu(4, dims, program.gpu_pixels);
+    struct DLManagedTensorVersioned *managed = NULL;
+    assert_ok(weft_tensor_to_dlpack(pixels, &managed));
+    DLTensor *view = &managed->dl_tensor;
+    assert_true(view->device.device_type == kDLCUDA && view->device.device_id == 0);
+    assert_ptr_equal(view->data, address(program.gpu_pixels));
+
+    weft_binding input = {weft_port_name(weft_model_input(program.model, 0))};
+    weft_binding output = {weft_port_name(weft_model_output(program.model, 0))};
+    view->device.device_id = 1;
+    assert_status(weft_tensor_from_dlpack(managed, program.stream, &input.tensor),
+                  WEFT_BAD_ARGUMENT, "should be on cuda:1, but its memory is on cuda:0");
+    view->device.device_id = 0;
+    assert_ok(weft_tensor_from_dlpack(managed, program.stream, &input.tensor));
+    assert_driver(cuMemcpyHtoDAsync, program.gpu_pixels, program.pixels, weft_tensor_bytes(pixels),
+                  program.stream);
+    weft_run *started = NULL;
+    assert_ok(weft_run_start(session, &input, 1, &output, 1, NULL, NULL, NULL, &started));
+    assert_ok(weft_run_output(started, 0, &found));
+    assert_memory_equal(weft_tensor_data(found), weft_tensor_data(expected),
+                        weft_tensor_bytes(expected));
+    weft_run_free(started);
+    weft_tensor *tensors[] = {host, expected, found, pixels, input.tensor};
+    for (int i = 0; i < COUNT_OF(tensors); i++)
+        weft_tensor_free(tensors[i]);
+    weft_session_free(session);
+}
+
 static void misplaced_memory_is_named(void **state) {
     (void)state;
     weft_tensor *tensor = NULL, *scores = NULL;
@@ -215,6 +253,7 @@ static void another_thread_may_capture_meanwhile(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tensors_stay_on_the_gpu),
+        cmocka_unit_test(a_started_run_takes_dlpack_tensors_behind_their_stream),
         cmocka_unit_test(misplaced_memory_is_named),
         cmocka_unit_test(a_stream_that_captures_is_refused),
         cmocka_unit_test(another_thread_may_capture_meanwhile),
