@@ -26,6 +26,16 @@ set_target_properties(weft_shared PROPERTIES OUTPUT_NAME weft VERSION ${PROJECT_
 foreach(library weft weft_shared)
   add_dependencies(${library} weft_object)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE C)
-  target_link_libraries(${library} PRIVATE PkgConfig::PROTOBUF_C Threads::Threads m)
-  target_include_directories(${library} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:PkgConfig::PROTOBUF_C>
+                                           $<BUILD_INTERFACE:Threads::Threads> ${CMAKE_DL_LIBS} m)
+  weft_public_header(${library} weft.h)
 endforeach()
+
+# The names that an installed weft has too.
+add_library(weft::static ALIAS weft)
+add_library(weft::shared ALIAS weft_shared)
+if(BUILD_SHARED_LIBS)
+  add_library(weft::weft ALIAS weft_shared)
+else()
+  add_library(weft::weft ALIAS weft)
+endif()

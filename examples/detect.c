@@ -1,38 +1,19 @@
-/* Runs the example detector over two devices, on two black pictures with a bright square each.
- *
- *     detect examples/detector/detector.onnx */
+/* Inference on two devices: `detect examples/detector/detector.onnx` finds two bright squares. */
+#include <stdio.h>
 #include <weft.h>
 
-#include <stdio.h>
-
-enum { PICTURES = 2, CHANNELS = 3, SIDE = 128, COLUMNS = 7 };
-
-static float pixels[PICTURES][CHANNELS][SIDE][SIDE];
-
-static void draw_squares(void) {
-    for (int picture = 0; picture < PICTURES; picture++)
-        for (int channel = 0; channel < CHANNELS; channel++)
-            for (int y = 20; y < 50; y++)
-                for (int x = 20; x < 50; x++)
-                    pixels[picture][channel][y][x + 50 * picture] = 0.8F;
-}
-
-static void print_detections(const weft_tensor *detections) {
-    const float *row = weft_tensor_data(detections);
-    for (int64_t i = 0; i < weft_tensor_dims(detections)[0]; i++, row += COLUMNS)
-        printf("picture %.0f: class %.0f from (%.0f, %.0f) to (%.0f, %.0f)\n", row[0], row[5],
-               row[1], row[2], row[3], row[4]);
-}
-
 int main(int argc, char **argv) {
+    static float pixels[2][3][128][128];
+    for (int plane = 0; plane < 2 * 3; plane++)
+        for (int y = 20; y < 50; y++)
+            for (int x = 20; x < 50; x++)
+                pixels[plane / 3][plane % 3][y][x + plane / 3 * 50] = 0.8F;
+
     weft_model *model = NULL;
     weft_options *options = NULL;
     weft_session *session = NULL;
-    weft_binding input = {"images", NULL};
-    weft_binding output = {"detections", NULL};
-    const int64_t dims[] = {PICTURES, CHANNELS, SIDE, SIDE};
-    draw_squares();
-
+    weft_binding input = {"images", NULL}, output = {"detections", NULL};
+    const int64_t dims[] = {2, 3, 128, 128};
     int failed = weft_model_load(argc > 1 ? argv[1] : "detector.onnx", &model) ||
                  weft_options_create(&options) ||
                  weft_options_set(options, "devices", "cpu:0,cpu:1") ||
@@ -41,8 +22,10 @@ int main(int argc, char **argv) {
                  weft_session_run(session, &input, 1, &output, 1, NULL);
     if (failed)
         (void)fprintf(stderr, "%s\n", weft_last_error());
-    else
-        print_detections(output.tensor);
+    const float *row = weft_tensor_data(output.tensor);
+    for (int64_t i = 0; !failed && i < weft_tensor_dims(output.tensor)[0]; i++, row += 7)
+        printf("picture %.0f: class %.0f from (%.0f, %.0f) to (%.0f, %.0f)\n", row[0], row[5],
+               row[1], row[2], row[3], row[4]);
 
     weft_tensor_free(output.tensor);
     weft_tensor_free(input.tensor);

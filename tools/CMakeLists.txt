@@ -7,10 +7,8 @@ target_link_libraries(weft_command PRIVATE weft PkgConfig::COMMAND_LIBRARIES Thr
                                            ${CMAKE_DL_LIBS} m)
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft
                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS weft_command)
 
 # The command loads this module, and MPI with it, only when mpirun has started it.
-include(GNUInstallDirs)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE weft/ranks.c PROPERTY COMPILE_DEFINITIONS LAUNCHER_FOLDER="${libraries}")
 if(TARGET weft_mpi)
@@ -20,7 +18,14 @@ if(TARGET weft_mpi)
   set_target_properties(weft_mpirun PROPERTIES PREFIX "" INSTALL_RPATH $ORIGIN BUILD_RPATH_USE_ORIGIN ON
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(weft_command weft_mpirun)
-  install(TARGETS weft_mpi weft_mpirun LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+
+add_executable(overhead overhead.c)
+target_link_libraries(overhead PRIVATE weft_shared ${CMAKE_DL_LIBS})
+set(WEFT_ONNXRUNTIME_HEADERS "" CACHE PATH "For overhead's peer: the folder of onnxruntime_c_api.h")
+if(WEFT_ONNXRUNTIME_HEADERS)
+  target_include_directories(overhead SYSTEM PRIVATE ${WEFT_ONNXRUNTIME_HEADERS})
+  target_compile_definitions(overhead PRIVATE HAS_ONNXRUNTIME)
 endif()
 
 add_executable(replan replan.c)

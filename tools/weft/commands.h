@@ -26,7 +26,15 @@ bool compare_command(const Arguments *arguments);
 /* The values of --after, joined by commas. The caller frees the text. */
 char *list_stages(void);
 
+extern const char *const GROUP_HEADINGS[GROUP_COUNT];
+
+/* What the help says of the option in this command. The caller frees the text. */
+char *describe_option(const Command *command, const Option *option);
+
 void print_overview(FILE *stream, const Command *commands, size_t count);
 void print_command_help(const Command *command);
+void print_manual(const Command *commands, size_t count);
+void print_bash_completion(const Command *commands, size_t count);
+void print_zsh_completion(const Command *commands, size_t count);
 
 #endif

@@ -7,7 +7,7 @@
 
 enum { LINE_WIDTH = 80, HELP_COLUMN = 27 };
 
-static const char *const HEADINGS[GROUP_COUNT] = {
+const char *const GROUP_HEADINGS[GROUP_COUNT] = {
     [GROUP_MAIN] = "Options",
     [GROUP_TRAINING] = "Training",
     [GROUP_RECORDS] = "Validation, log and checkpoints",
@@ -34,6 +34,16 @@ static void print_wrapped(const char *text, int indent) {
     putchar('\n');
 }
 
+char *describe_option(const Command *command, const Option *option) {
+    const char *text =
+        command->bit & FOR_DATA && option->data_help ? option->data_help : option->help;
+    char *stages = option == &OPTIONS[OPTION_AFTER] ? list_stages() : NULL;
+    char *help = stages ? format_text("%s The stages are %s.", text, stages)
+                        : format_text("%s%s", text, option->repeats ? " Repeatable." : "");
+    free(stages);
+    return help;
+}
+
 static void print_option(const Command *command, const Option *option) {
     int column = option->letter ? printf("  -%c, ", option->letter) : printf("  ");
     column += printf("--%s %s", option->name, option->value ? option->value : "");
@@ -42,14 +52,9 @@ static void print_option(const Command *command, const Option *option) {
         column = 0;
     }
     printf("%*s", HELP_COLUMN - column, "");
-    const char *text =
-        command->bit & FOR_DATA && option->data_help ? option->data_help : option->help;
-    char *stages = option == &OPTIONS[OPTION_AFTER] ? list_stages() : NULL;
-    char *help = stages ? format_text("%s The stages are %s.", text, stages)
-                        : format_text("%s%s", text, option->repeats ? " Repeatable." : "");
+    char *help = describe_option(command, option);
     print_wrapped(help, HELP_COLUMN);
     free(help);
-    free(stages);
 }
 
 static void print_group(const Command *command, OptionGroup group) {
@@ -58,7 +63,7 @@ static void print_group(const Command *command, OptionGroup group) {
         if (option->group != group || !(option->commands & command->bit))
             continue;
         if (!has_heading)
-            printf("\n%s:\n", HEADINGS[group]);
+            printf("\n%s:\n", GROUP_HEADINGS[group]);
         has_heading = true;
         print_option(command, option);
     }
@@ -81,6 +86,7 @@ void print_overview(FILE *stream, const Command *commands, size_t count) {
     for (size_t i = 0; i < count; i++)
         fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
     fputs("\n'weft COMMAND --help' describes a command; 'weft --version' prints the version.\n"
+          "'weft help manual', 'bash-completion' or 'zsh-completion' prints that file.\n"
           "Exit status: 0 done; 1 bad model, data or device; 2 bad usage.\n",
           stream);
 }

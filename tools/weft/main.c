@@ -104,6 +104,18 @@ static bool check_usage(const Command *command, const Arguments *arguments) {
 }
 
 static void print_help(const char *name) {
+    static const struct {
+        const char *name;
+        void (*print)(const Command *commands, size_t count);
+    } files[] = {{"manual", print_manual},
+                 {"bash-completion", print_bash_completion},
+                 {"zsh-completion", print_zsh_completion}};
+    for (size_t i = 0; name && i < COUNT_OF(files); i++) {
+        if (!strcmp(files[i].name, name)) {
+            files[i].print(COMMANDS, COUNT_OF(COMMANDS));
+            return;
+        }
+    }
     const Command *command = name ? find_command(name) : NULL;
     if (command)
         print_command_help(command);

@@ -135,7 +135,7 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_STEPS] = {"steps", "N", GROUP_TRAINING, FOR_TRAIN,
                       "Updates of the weights. Default: one epoch.", &POSITIVE},
     [OPTION_OPTIMIZER] = {"optimizer", "NAME", GROUP_TRAINING, FOR_TRAIN,
-                          "adam, adamw or sgd. Default: adam."},
+                          "adam, adamw or sgd. Default: adam.", .choices = "adam adamw sgd"},
     [OPTION_LR] = {"lr", "X", GROUP_TRAINING, FOR_TRAIN, "The learning rate. Default: 1e-5."},
     [OPTION_MOMENTUM] = {"momentum", "X", GROUP_TRAINING, FOR_TRAIN, "For sgd. Default: 0."},
     [OPTION_BETA1] = {"beta1", "X", GROUP_TRAINING, FOR_TRAIN, "For adam and adamw. Default: 0.9."},
@@ -148,7 +148,8 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_WARMUP_STEPS] = {"warmup-steps", "N", GROUP_TRAINING, FOR_TRAIN,
                              "Raise the rate linearly over the first N steps.", &COUNT},
     [OPTION_SCHEDULE] = {"schedule", "NAME", GROUP_TRAINING, FOR_TRAIN,
-                         "constant, or cosine, which falls to 0 at the end. Default: constant."},
+                         "constant, or cosine, which falls to 0 at the end. Default: constant.",
+                         .choices = "constant cosine"},
     [OPTION_CLIP_NORM] = {"clip-norm", "X", GROUP_TRAINING, FOR_TRAIN,
                           "Scale the gradients down wherever their norm, all together, is larger."},
     [OPTION_ACCUMULATE] = {"accumulate", "N", GROUP_TRAINING, FOR_TRAIN,
@@ -167,7 +168,8 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_BATCH_NORM] =
         {"batch-norm", "MODE", GROUP_TRAINING, FOR_TRAIN,
          "batch normalizes with the whole batch's statistics and tracks them, and frozen uses the "
-         "stored ones. Default: model, which follows each node's mode."},
+         "stored ones. Default: model, which follows each node's mode.",
+         .choices = "model batch frozen"},
     [OPTION_SEED] = {"seed", "N", GROUP_TRAINING, FOR_TRAIN,
                      "For shuffling and dropout. Default: 0."},
 
@@ -189,12 +191,14 @@ const Option OPTIONS[OPTION_COUNT] = {
 
     [OPTION_METHOD] =
         {"method", "NAME", GROUP_QUANTIZATION, FOR_CALIBRATION,
-         "How an activation's range is chosen: max, percentile, mse or entropy. Default: mse."},
+         "How an activation's range is chosen: max, percentile, mse or entropy. Default: mse.",
+         .choices = "max percentile mse entropy"},
     [OPTION_PERCENTILE] = {"percentile", "X", GROUP_QUANTIZATION, FOR_CALIBRATION,
                            "For the method percentile. Default: 99.99."},
     [OPTION_TARGET] = {"target", "NAME", GROUP_QUANTIZATION, FOR_CALIBRATION,
                        "tensorrt for symmetric int8 by TensorRT's rules, or cpu for uint8 "
-                       "activations. Default: tensorrt."},
+                       "activations. Default: tensorrt.",
+                       .choices = "tensorrt cpu"},
     [OPTION_INCLUDE] = {"include", "PATTERN", GROUP_QUANTIZATION, FOR_CALIBRATION,
                         "Quantize only the layers whose names match, such as '/backbone/*'.",
                         .repeats = true},
@@ -251,7 +255,8 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_PRECISION] = {"precision", "NAME", GROUP_SESSION, FOR_MODELS,
                           "fp32, tf32, fp16 or bf16: what convolutions, matrix products and "
                           "attention multiply. The CPU imitates the rounding. Default: fp32, but "
-                          "with a GPU a 16-bit model's own type."},
+                          "with a GPU a 16-bit model's own type.",
+                          .choices = "fp32 tf32 fp16 bf16"},
     [OPTION_BATCH_AXIS] = {"batch-axis", "NAME=AXIS", GROUP_SESSION, FOR_MODELS,
                            "The axis of an input that holds the samples. Default: the axis whose "
                            "split divides the most work.",
@@ -266,7 +271,8 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_STRATEGY] = {"strategy", "NAME", GROUP_SESSION, FOR_MODELS,
                          "split divides the batch among the devices, pieces runs it a part at a "
                          "time, and pipeline gives each device a stage of the model. Default: "
-                         "auto, the first of these that fits."},
+                         "auto, the first of these that fits.",
+                         .choices = "auto split pieces pipeline"},
     [OPTION_MICRO_BATCH] = {"micro-batch", "N", GROUP_SESSION, FOR_MODELS,
                             "The most samples in a piece. Default: what fits.", &POSITIVE},
     [OPTION_PIN] = {"pin", "PATTERN=DEVICE", GROUP_SESSION, FOR_MODELS,
@@ -278,7 +284,8 @@ const Option OPTIONS[OPTION_COUNT] = {
          "followed, or none. Default: the one whose number of devices is closest."},
     [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
                     "The CPU kernels' instruction set: avx512vnni, avx512, avx2 or generic. "
-                    "Default: the best that the processor has."},
+                    "Default: the best that the processor has.",
+                    .choices = "avx512vnni avx512 avx2 generic"},
     [OPTION_TUNE] = {"tune", NULL, GROUP_SESSION, FOR_MODELS,
                      "Time cuDNN's best few engines for each layer, and keep the fastest."},
     [OPTION_NO_CUDA_GRAPHS] = {"no-cuda-graphs", NULL, GROUP_SESSION, FOR_MODELS,

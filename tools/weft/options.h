@@ -135,6 +135,7 @@ typedef struct {
     char letter;           /* of the short form, or 0 */
     bool repeats;          /* each value counts, not the last alone */
     const char *data_help; /* if not null, the help for the commands of FOR_DATA */
+    const char *choices;   /* the values that a shell offers, joined by spaces; or null */
 } Option;
 
 extern const Option OPTIONS[OPTION_COUNT];
