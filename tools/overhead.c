@@ -82,6 +82,7 @@ static void check_peer(OrtStatus *status) {
 }
 
 static void open_peer(const char *library) {
+    setenv("ORT_DISABLE_TELEMETRY", "1", 1);
     void *module = dlopen(library, RTLD_NOW);
     const OrtApiBase *(*base)(void) = module ? dlsym(module, "OrtGetApiBase") : NULL;
     ort = base ? base()->GetApi(ORT_API_VERSION) : NULL;
@@ -92,7 +93,6 @@ static void open_peer(const char *library) {
     OrtMemoryInfo *host;
     const ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
     check_peer(ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "overhead", &environment));
-    check_peer(ort->DisableTelemetryEvents(environment));
     check_peer(ort->CreateSessionOptions(&options));
     check_peer(ort->CreateSessionFromArray(environment, RELU, sizeof RELU - 1, options, &peer));
     check_peer(ort->CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &host));
