@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+#if __FINITE_MATH_ONLY__
+#error "weft needs NaN and infinity: build it without -ffast-math"
+#endif
+
 _Static_assert((int)STATUS_NOT_FINITE == WEFT_NOT_FINITE && (int)STATUS_DEVICE == WEFT_DEVICE_ERROR,
                "the statuses have the same numbers");
 

@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
                  weft_session_run(session, &input, 1, &output, 1, NULL);
     if (failed)
         (void)fprintf(stderr, "%s\n", weft_last_error());
-    const float *row = weft_tensor_data(output.tensor);
+    const float *row = (const float *)weft_tensor_data(output.tensor);
     for (int64_t i = 0; !failed && i < weft_tensor_dims(output.tensor)[0]; i++, row += 7)
         printf("picture %.0f: class %.0f from (%.0f, %.0f) to (%.0f, %.0f)\n", row[0], row[5],
                row[1], row[2], row[3], row[4]);

@@ -26,6 +26,8 @@ is_present() {
     python3-pip) python3 -m pip --version ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     protobuf-c-compiler) command -v protoc-c ;;
+    dpkg-dev) command -v dpkg-shlibdeps ;;
+    groff-base) command -v groff ;;
     libcmocka-dev) pkg-config --exists cmocka ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libopenmpi-dev) command -v mpicc ;;
