@@ -8,9 +8,9 @@
 #include "api/ranks_session.h"
 #include "api/report.h"
 #include "api/run_queue.h"
+#include "api/turn.h"
 #include "passes/precision.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +18,8 @@
 enum { RESERVE_STEPS = 64 };
 
 struct weft_session {
-    RunQueue *queue;      /* of the started runs */
-    pthread_mutex_t turn; /* guards everything below */
+    RunQueue *queue; /* of the started runs */
+    Turn turn;       /* guards everything below */
     weft_model *model;
     SessionRanks ranks; /* cancelling through its watch needs no turn */
     DeviceList own_devices;
@@ -118,11 +118,11 @@ weft_session *session_create_beside(weft_session *first, const weft_model *model
                                     const weft_options *options) {
     Error *error = thread_error();
     weft_session *made = calloc(1, sizeof *made);
-    if (!made || pthread_mutex_init(&made->turn, NULL) != 0) {
-        free(made);
+    if (!made) {
         (void)FAIL_MEMORY(error);
         return NULL;
     }
+    made->turn = TURN_INITIALIZER;
     made->devices = first ? first->devices : &made->own_devices;
     made->compiler.executor = first ? first->compiler.executor : NULL;
     if (ranks_open(&made->ranks.watch, communicator, error) && set_up(made, model, options, error))
@@ -193,7 +193,7 @@ void session_destroy(weft_session *session) {
     text_release(&session->trace);
     arena_release(&session->arena);
     buffer_release_spares();
-    pthread_mutex_destroy(&session->turn);
+    turn_destroy(&session->turn);
     free(session);
 }
 
@@ -383,7 +383,7 @@ static bool take_request(weft_session *session, const RunRequest *request, Error
             FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_run: inputs is null")) &&
            ((request->outputs || request->output_count == 0) ||
             FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_run: outputs is null")) &&
-           options_check(request->options, (const char *const[]){NULL}, error) &&
+           options_check(request->options, (const char *const[]){"timeout", NULL}, error) &&
            bind_inputs(model, request->inputs, request->input_count, true, &session->feed, error) &&
            check_outputs(model, request->outputs, request->output_count, error) &&
            caller_memory_begin(&session->memory, request->inputs, request->input_count,
@@ -393,15 +393,22 @@ static bool take_request(weft_session *session, const RunRequest *request, Error
 bool session_run(weft_session *session, const RunRequest *request) {
     Error *error = thread_error();
     const Model *model = session->compiler.model;
-    pthread_mutex_lock(&session->turn);
+    Watch *watch = &session->ranks.watch;
+    if (!turn_take(&session->turn, error))
+        return false;
+    int64_t usual_timeout = watch->timeout;
+    watch->is_for_one_call = option_text(request->options, "timeout") != NULL;
+    bool timed = !watch->is_for_one_call || read_timeout(request->options, watch, error);
+    watch->withdrawn = request->withdrawn;
     begin_call(session);
-    session->ranks.watch.withdrawn = request->withdrawn;
-    bool fed = take_request(session, request, error);
+    bool fed = timed && take_request(session, request, error);
     bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
                fed && run(session, request->outputs, request->output_count, error);
-    session->ranks.watch.withdrawn = NULL;
+    watch->withdrawn = NULL;
+    watch->timeout = usual_timeout;
+    watch->is_for_one_call = false;
     caller_memory_end(&session->memory);
-    pthread_mutex_unlock(&session->turn);
+    turn_give(&session->turn);
     return ran;
 }
 
@@ -466,7 +473,8 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
     SessionRanks *ranks = &session->ranks;
     int stage = 0;
     Text listing = {0};
-    pthread_mutex_lock(&session->turn);
+    if (!turn_take(&session->turn, thread_error()))
+        return status_of(false);
     watch_start(&ranks->watch);
     bool fed =
         (input_count == 0 || GIVEN(inputs)) &&
@@ -478,7 +486,7 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
                    write_stage(session, stage, write, &listing, error);
     printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
     caller_memory_end(&session->memory);
-    pthread_mutex_unlock(&session->turn);
+    turn_give(&session->turn);
     return give_text(&listing, printed, text);
 }
 
@@ -499,10 +507,11 @@ weft_status weft_session_trace(weft_session *session, char **json) {
     if (!GIVEN(session))
         return WEFT_BAD_ARGUMENT;
     Text copy = {0};
-    pthread_mutex_lock(&session->turn);
+    if (!turn_take(&session->turn, thread_error()))
+        return status_of(false);
     text_append(&copy, text_view(&session->trace));
     copy.failed = copy.failed || session->trace.failed;
-    pthread_mutex_unlock(&session->turn);
+    turn_give(&session->turn);
     bool recorded = copy.length > 0 || copy.failed ||
                     FAIL(thread_error(), STATUS_BAD_ARGUMENT, "there is no trace: %s",
                          session->traces ? "the latest run did not succeed, or there was none"
@@ -517,14 +526,15 @@ weft_status weft_session_notes(weft_session *session, char **text) {
     if (!GIVEN(session))
         return WEFT_BAD_ARGUMENT;
     Text notes = {0};
-    pthread_mutex_lock(&session->turn);
+    if (!turn_take(&session->turn, thread_error()))
+        return status_of(false);
     const Compiled *latest = plan_cache_latest(&session->plans);
     write_device_notes(session->devices, &notes);
     if (session->ranks.feeds_shares)
         shares_note(&session->ranks.shares, &notes);
     if (latest)
         write_notes(latest, session->devices, &notes);
-    pthread_mutex_unlock(&session->turn);
+    turn_give(&session->turn);
     return give_text(&notes, true, text);
 }
 
@@ -540,7 +550,8 @@ static int64_t peak_bytes(const weft_session *session, const char *name) {
 weft_status weft_session_statistic(weft_session *session, const char *name, double *value) {
     if (!GIVEN(session) || !GIVEN(name) || !GIVEN(value))
         return WEFT_BAD_ARGUMENT;
-    pthread_mutex_lock(&session->turn);
+    if (!turn_take(&session->turn, thread_error()))
+        return status_of(false);
     ExecutorStatistics held = executor_statistics(session->compiler.executor);
     const Compiled *latest = plan_cache_latest(&session->plans);
     static const char of_device[] = "peak_bytes:";
@@ -566,7 +577,7 @@ weft_status weft_session_statistic(weft_session *session, const char *name, doub
                               ? divided_share(latest->graph, plan_sizes(latest->plan))
                               : 0},
     };
-    pthread_mutex_unlock(&session->turn);
+    turn_give(&session->turn);
     for (int i = 0; i < COUNT_OF(figures); i++) {
         if (strcmp(figures[i].name, name) == 0) {
             *value = figures[i].value;

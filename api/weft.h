@@ -252,7 +252,8 @@ WEFT_API weft_status weft_devices(char **text);
  *               waiting for another rank. Default: no limit, but 300 for each wait for a rank.
  *   feed        What each of several ranks passes to a run: "whole", the default, or "share". See
  *               weft_session_create_on_ranks.
- * weft_ranks_agree and weft_ranks_all_gather read timeout.
+ * weft_session_run and weft_run_start read timeout, in place of the session's. It counts from when
+ * the run gets its turn. weft_ranks_agree and weft_ranks_all_gather read timeout too.
  * weft_session_inspect and weft_session_describe read:
  *   after       The stage to show (see weft_stage_name). Default: the last.
  *
@@ -318,7 +319,8 @@ WEFT_API void weft_session_free(weft_session *session);
  * the result's type, and must have been made with at least as many elements.
  * The first run with new input shapes builds a plan, and the first of all prepares the weights.
  * A row count that keeps changing, as of a list of targets, soon gets one plan for all its values.
- * Calls from several threads take turns. After a failure the session stays usable. */
+ * Calls from several threads take turns, and none starves. After a failure the session stays
+ * usable. */
 WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding *inputs,
                                       size_t input_count, weft_binding *outputs,
                                       size_t output_count, const weft_options *options);

@@ -91,7 +91,7 @@ bool team_assemble(const Plan *plan, Error *error) {
     if (!invite(plan, &invitation, error))
         return false;
     Watch *watch = executor->watch;
-    int64_t patience = watch && watch->timeout ? 0 : DEFAULT_PATIENCE;
+    int64_t patience = watch && watch->timeout && !watch->is_for_one_call ? 0 : DEFAULT_PATIENCE;
     executor->team = executor->teams->assemble(executor->devices, executor->device_count,
                                                &invitation, patience, error);
     bool ok = executor->team || !watch_explain(watch, error);

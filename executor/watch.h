@@ -17,8 +17,9 @@ typedef enum { STOP_NONE, STOP_CANCELLED, STOP_LATE, STOP_ELSEWHERE } StopCause;
 
 /* A zeroed Watch has no time limit, and is ready for watch_start. */
 typedef struct Watch {
-    int64_t timeout;     /* in nanoseconds; 0 for none */
-    struct Peers *peers; /* may be null */
+    int64_t timeout;      /* in nanoseconds; 0 for none */
+    bool is_for_one_call; /* the timeout; later calls may have none */
+    struct Peers *peers;  /* may be null */
 
     /* Of the call in progress. */
     Interrupt interrupt;

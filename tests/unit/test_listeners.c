@@ -89,6 +89,33 @@ static void planning_can_be_cancelled_and_is_not_lost(void **state) {
 }
 
 typedef struct {
+    weft_session *session;
+    int refusals, calls;
+} Meddler;
+
+static weft_status meddle(void *context, const weft_progress *progress) {
+    (void)progress;
+    Meddler *meddler = context;
+    double value;
+    meddler->calls += 2;
+    meddler->refusals += weft_session_statistic(meddler->session, "devices", &value) != WEFT_OK;
+    meddler->refusals += weft_session_run(meddler->session, NULL, 0, NULL, 0, NULL) != WEFT_OK &&
+                         strstr(weft_last_error(), "cannot call its own session");
+    return WEFT_OK;
+}
+
+static void a_callback_that_calls_its_session_is_refused(void **state) {
+    (void)state;
+    Meddler meddler = {0};
+    weft_options *options = OPTIONS(NULL);
+    expect_ok(weft_options_set_progress(options, meddle, &meddler));
+    meddler.session = open_adder(options);
+    expect_adds(meddler.session);
+    assert_true(meddler.calls > 0 && meddler.refusals == meddler.calls);
+    weft_session_free(meddler.session);
+}
+
+typedef struct {
     weft_model *model;
     weft_binding images;
     int position;
@@ -148,6 +175,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_session_tells_its_own_listener_of_new_plans),
         cmocka_unit_test(planning_can_be_cancelled_and_is_not_lost),
+        cmocka_unit_test(a_callback_that_calls_its_session_is_refused),
         cmocka_unit_test(quantizing_and_comparing_count_batches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

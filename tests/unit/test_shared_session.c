@@ -2,6 +2,8 @@
  * With WEFT_SWEEP=1 each model is run 100,000 times. */
 #include "tests/unit/embedding.h"
 
+#include "api/turn.h"
+
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -176,10 +178,43 @@ static void threads_share_a_detector(void **state) {
     serve(&service, 800);
 }
 
+typedef struct {
+    Turn turn;
+    bool was_served;
+} Counter;
+
+static void *be_served(void *context) {
+    Counter *counter = context;
+    Error error;
+    counter->was_served = turn_take(&counter->turn, &error);
+    turn_give(&counter->turn);
+    return NULL;
+}
+
+static void whoever_has_waited_long_goes_first(void **state) {
+    (void)state;
+    Counter counter = {TURN_INITIALIZER};
+    pthread_t other;
+    Error error;
+    assert_true(turn_take(&counter.turn, &error));
+    assert_int_equal(pthread_create(&other, NULL, be_served, &counter), 0);
+    for (bool waits = false; !waits; usleep(2000)) {
+        pthread_mutex_lock(&counter.turn.mutex);
+        waits = counter.turn.first != NULL;
+        pthread_mutex_unlock(&counter.turn.mutex);
+    }
+    turn_give(&counter.turn);
+    assert_true(turn_take(&counter.turn, &error) && counter.was_served);
+    turn_give(&counter.turn);
+    pthread_join(other, NULL);
+    turn_destroy(&counter.turn);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_share_an_adder),
         cmocka_unit_test(threads_share_a_detector),
+        cmocka_unit_test(whoever_has_waited_long_goes_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

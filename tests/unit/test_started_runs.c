@@ -132,6 +132,37 @@ static void cancelling_hits_only_that_run(void **state) {
     weft_session_free(gate.session);
 }
 
+static void a_run_may_have_a_timeout_of_its_own(void **state) {
+    (void)state;
+    Gate gate;
+    open_gated(&gate);
+    weft_binding x = {"x", filled_rows(2, 0)}, y = {"y"};
+    weft_options *options = OPTIONS("timeout", "0.001");
+    weft_run *run = NULL;
+    expect_ok(weft_run_start(gate.session, &x, 1, &y, 1, options, NULL, NULL, &run));
+    expect_ok(weft_options_set(options, "timeout", "soon"));
+    sem_wait(&gate.reached);
+    usleep(2000);
+    sem_post(&gate.opened);
+    expect_status(weft_run_wait(run), WEFT_TIMED_OUT, "0.001 s");
+    expect_status(weft_session_run(gate.session, &x, 1, &y, 1, options), WEFT_BAD_ARGUMENT, "soon");
+    weft_run_free(run);
+
+    /* The next run has none. Its new shape brings it to the gate. */
+    gate.was_passed = false;
+    weft_tensor_free(x.tensor);
+    x.tensor = filled_rows(3, 0);
+    expect_ok(weft_run_start(gate.session, &x, 1, &y, 1, NULL, NULL, NULL, &run));
+    sem_wait(&gate.reached);
+    usleep(2000);
+    sem_post(&gate.opened);
+    expect_ok(weft_run_wait(run));
+    weft_run_free(run);
+    weft_options_free(options);
+    weft_tensor_free(x.tensor);
+    weft_session_free(gate.session);
+}
+
 static void freeing_at_any_moment_ends_each_run_once(void **state) {
     (void)state;
     Tally tally = {0};
@@ -232,6 +263,7 @@ int main(void) {
         cmocka_unit_test(a_run_goes_on_while_its_caller_polls),
         cmocka_unit_test(runs_keep_their_order_and_so_can_be_chained),
         cmocka_unit_test(cancelling_hits_only_that_run),
+        cmocka_unit_test(a_run_may_have_a_timeout_of_its_own),
         cmocka_unit_test(freeing_at_any_moment_ends_each_run_once),
         cmocka_unit_test(a_callback_may_free_its_run_and_its_session),
         cmocka_unit_test(failures_reach_whoever_waits),
