@@ -24,7 +24,7 @@ from conftest import HANG_SECONDS, ROOT, WEFT, mpirun, weft
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
-GUIDES = sorted(DOCS.glob("guides/*.md"))
+GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "c-api.md"]
 
 FENCED = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n*```text\n(.*?)^```\n)?", re.M | re.S)
 BORDER = "-- the end of a block --\n"
