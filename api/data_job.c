@@ -27,30 +27,46 @@ void data_job_note(DataJob *job, const char *format, ...) {
 
 /* ---- Starting and ending ---- */
 
-static bool rebatch_by_default(weft_options *options) {
+static bool feeds_shares(const weft_options *options) {
     const char *feed = option_text(options, "feed");
-    return option_text(options, "rebatch") || (feed && strcmp(feed, "share") == 0) ||
+    return feed && strcmp(feed, "share") == 0;
+}
+
+static bool rebatch_by_default(weft_options *options) {
+    return option_text(options, "rebatch") || feeds_shares(options) ||
            weft_options_set(options, "rebatch", "1") == WEFT_OK;
 }
 
-bool data_job_start(DataJob *job, const char *task, const weft_data *data,
-                    const weft_communicator *communicator, const weft_options *options,
-                    const char *const *own_keys, Error *error) {
-    *job = (DataJob){task,
-                     data,
-                     communicator,
+bool data_job_start_plain(DataJob *job, const weft_communicator *communicator,
+                          const weft_options *options, const char *const *own_keys, Error *error) {
+    *job = (DataJob){.communicator = communicator,
                      .report = calloc(1, sizeof(weft_report)),
                      .listener = options_listener(options),
                      .batch_count = -1};
     if (!job->report)
         return FAIL_MEMORY(error);
+    return split_session_options(options, own_keys, &job->session_options, error) &&
+           option_flag(options, "trace", &job->traces, error);
+}
+
+bool data_job_start(DataJob *job, const char *task, const weft_data *data,
+                    const weft_communicator *communicator, const weft_options *options,
+                    const char *const *own_keys, Error *error) {
+    if (!data_job_start_plain(job, communicator, options, own_keys, error))
+        return false;
+    job->task = task;
+    job->data = data;
     if (!data || data->size < smallest_data || !data->rewind || !data->next)
         return FAIL(
             error, STATUS_BAD_ARGUMENT,
             "the data needs its size, sizeof(weft_data), and the callbacks rewind and next");
-    return split_session_options(options, own_keys, &job->session_options, error) &&
-           option_flag(options, "trace", &job->traces, error) &&
-           rebatch_by_default(job->session_options);
+    return rebatch_by_default(job->session_options);
+}
+
+bool require_whole_feed(const DataJob *job, Error *error) {
+    return !feeds_shares(job->session_options) ||
+           FAIL(error, STATUS_BAD_ARGUMENT,
+                "feed must be whole here: every rank passes the same inputs");
 }
 
 static bool together(DataJob *job, weft_status status) {
@@ -115,9 +131,7 @@ static bool check_input(const weft_binding *input, Error *error) {
     int64_t index = find_nan(tensor);
     if (index < 0)
         return true;
-    Shape place = tensor->shape;
-    for (int axis = place.rank - 1; axis >= 0; index /= tensor->shape.dim[axis--])
-        place.dim[axis] = index % tensor->shape.dim[axis];
+    Shape place = shape_position(&tensor->shape, index);
     return FAIL(error, STATUS_BAD_INPUT, "expected numbers in input \"%s\", found NaN at %s",
                 input->name, shape_text(&place).text);
 }

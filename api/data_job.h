@@ -24,6 +24,13 @@ bool data_job_start(DataJob *job, const char *task, const weft_data *data,
                     const weft_communicator *communicator, const weft_options *options,
                     const char *const *own_keys, Error *error);
 
+/* The same for a job that is given its one batch, and so makes no passes. */
+bool data_job_start_plain(DataJob *job, const weft_communicator *communicator,
+                          const weft_options *options, const char *const *own_keys, Error *error);
+
+/* Fails if the options have each rank feed its share. */
+bool require_whole_feed(const DataJob *job, Error *error);
+
 /* Tells the other ranks how it went, and on success gives the report, if that is wanted. */
 weft_status data_job_end(DataJob *job, bool succeeded, weft_report **report);
 

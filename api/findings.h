@@ -9,6 +9,13 @@ typedef struct {
     int node; /* the layer's place in its graph */
 } RatedLayer;
 
+typedef struct {
+    weft_timing *rows;
+    int count;
+} Timings;
+
+enum { GROUPING_END = WEFT_BY_DEVICE + 1 };
+
 struct weft_report {
     Arena arena;
     Text notes, trace;
@@ -16,6 +23,8 @@ struct weft_report {
     int tensor_count, tensor_capacity;
     RatedLayer *layers; /* the most harmful first */
     int layer_count, layer_capacity;
+    Timings timings[GROUPING_END];
+    weft_nan *nan;
 };
 
 /* These copy the strings. */

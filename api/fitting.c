@@ -376,6 +376,7 @@ static bool conclude(Search *search, int last_stage) {
     if (layout->repeats)
         compiled->rounds->pieces = layout->pieces;
     compiled->cuts_batch = !search->graph_repeats && layout->pieces > 1;
+    compiled->pieces = layout->pieces;
     compiled->stage_count = layout->assignment.stage_count;
     compiled->spare_bytes = SIZE_MAX;
     for (int device = 0; device < search->devices; device++) {

@@ -96,6 +96,8 @@ bool option_choice(const weft_options *options, const char *key, const char *con
 bool option_patterns(const weft_options *options, const char *key, Patterns *patterns, Arena *arena,
                      Error *error);
 
+void option_remove(weft_options *options, const char *key);
+
 /* If it is set. A failure is in this thread's error. */
 bool option_copy(weft_options *to, const weft_options *from, const char *key);
 

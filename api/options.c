@@ -208,6 +208,12 @@ bool options_check(const weft_options *options, const char *const *keys, Error *
     return true;
 }
 
+void option_remove(weft_options *options, const char *key) {
+    Option *option = find_option(options, key);
+    if (option)
+        *option = options->items[--options->count];
+}
+
 bool option_copy(weft_options *to, const weft_options *from, const char *key) {
     const char *value = option_text(from, key);
     return !value || weft_options_set(to, key, value) == WEFT_OK;

@@ -24,6 +24,7 @@ typedef struct {
     Rounds *rounds;     /* null if the plan takes the whole batch at once */
     bool cuts_batch;    /* placement has divided it, so kernels count rows within a piece */
     size_t spare_bytes; /* what the plan leaves of the fullest device */
+    int pieces;         /* of the batch, in one run of the plan */
     int stage_count;    /* of its pipeline, in which device d has stage d % stage_count */
     int input_count;    /* of the model */
     /* What it was specialized on. `key.data` is set only for inputs whose elements shaped the

@@ -169,6 +169,14 @@ weft_status weft_session_create(const weft_model *model, const weft_options *opt
     return weft_session_create_on_ranks(model, NULL, options, session);
 }
 
+const Compiler *session_compiler(const weft_session *session) {
+    return &session->compiler;
+}
+
+const Compiled *session_latest_plan(const weft_session *session) {
+    return plan_cache_latest(&session->plans);
+}
+
 RunQueue *session_queue(const weft_session *session) {
     return session->queue;
 }

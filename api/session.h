@@ -3,6 +3,7 @@
 #define WEFT_API_SESSION_H
 
 #include "api/handles.h"
+#include "api/pipeline.h"
 #include "executor/executor.h"
 
 /* A session that shares the devices of `first`, unless that is null, and with them its variables.
@@ -18,6 +19,10 @@ Executor *session_lend_executor(weft_session *session, int *device_count);
 /* In such a call: a loaded plan for a graph that is placed, or null on every rank. A null graph is
  * this rank's failure. */
 Plan *session_plan(weft_session *session, const Graph *graph, Error *error);
+
+/* These are for a session that no other thread has. The plan is null before a run. */
+const Compiler *session_compiler(const weft_session *session);
+const Compiled *session_latest_plan(const weft_session *session);
 
 /* The arguments of weft_session_run. */
 typedef struct {

@@ -1,6 +1,5 @@
 #include "api/survey.h"
 
-#include "api/bindings.h"
 #include "kernels/backend.h"
 
 static bool is_on_host(const weft_batch *batch, const void *data) {
@@ -10,21 +9,38 @@ static bool is_on_host(const weft_batch *batch, const void *data) {
     return true;
 }
 
-static bool feed_one_part(const Model *model, const weft_batch *batch, Arena *arena, Feed *feed,
-                          Error *error) {
-    *feed = (Feed){ARENA_NEW(arena, Type, model->input_count),
-                   ARENA_NEW(arena, const void *, model->input_count), .any_batch = true};
+static bool bind_batch(const Model *model, const weft_batch *batch, bool needs_data, Arena *arena,
+                       Feed *feed, Error *error) {
+    feed->types = ARENA_NEW(arena, Type, model->input_count);
+    feed->data = ARENA_NEW(arena, const void *, model->input_count);
     if (!feed->types || !feed->data)
         return FAIL_MEMORY(error);
-    if (!bind_inputs(model, batch->inputs, batch->input_count, true, feed, error))
+    if (!bind_inputs(model, batch->inputs, batch->input_count, needs_data, feed, error))
+        return false;
+    for (int i = 0; i < model->input_count; i++)
+        if (!is_on_host(batch, feed->data[i]))
+            feed->data[i] = NULL;
+    return true;
+}
+
+bool feed_from_batch(const Model *model, const weft_batch *batch, bool any_batch, Arena *arena,
+                     Feed *feed, Error *error) {
+    *feed = (Feed){.any_batch = any_batch};
+    return bind_batch(model, batch, false, arena, feed, error);
+}
+
+static bool feed_one_part(const Model *model, const weft_batch *batch, Arena *arena, Feed *feed,
+                          Error *error) {
+    *feed = (Feed){.any_batch = true};
+    if (!bind_batch(model, batch, true, arena, feed, error))
         return false;
     for (int i = 0; i < model->input_count; i++) {
         Shape *shape = &feed->types[i].shape;
         int axis = other_batch_axis(&model->inputs[i], shape);
-        if (axis != NO_AXIS)
-            shape->dim[axis] = model->inputs[i].dim[axis];
-        if (axis != NO_AXIS || !is_on_host(batch, feed->data[i]))
-            feed->data[i] = NULL;
+        if (axis == NO_AXIS)
+            continue;
+        shape->dim[axis] = model->inputs[i].dim[axis];
+        feed->data[i] = NULL;
     }
     return true;
 }

@@ -2,7 +2,11 @@
 #ifndef WEFT_API_SURVEY_H
 #define WEFT_API_SURVEY_H
 
-#include "api/handles.h"
+#include "api/bindings.h"
+
+/* A feed to compile for. It has only those elements that the batch has on the host. */
+bool feed_from_batch(const Model *model, const weft_batch *batch, bool any_batch, Arena *arena,
+                     Feed *feed, Error *error);
 
 /* model_survey for a batch. One that is a multiple of the model's fixed batch stands for one of its
  * parts. */

@@ -199,6 +199,14 @@ WEFT_API const char *weft_port_dim_name(const weft_port *port, size_t axis);
 /* How many nodes of the main graph have this ONNX operator type, such as "DequantizeLinear". */
 WEFT_API size_t weft_model_operator_count(const weft_model *model, const char *op_type);
 
+/* The model with these tensors as its outputs, in this order, and without what they do not need.
+ * Any tensor will do, and comes in the layout and type that the ONNX graph gives it. A name that no
+ * tensor has is a glob for the results of the main graph's nodes, such as "*"; if it matches none,
+ * the call fails with WEFT_BAD_INPUT and suggests near names. Each tensor counts once. To ask for
+ * one of a branch of an If fails the runs that take the other. */
+WEFT_API weft_status weft_model_with_outputs(const weft_model *model, const char *const *names,
+                                             size_t count, weft_model **derived);
+
 /* The graph as it was loaded, in text form. */
 WEFT_API weft_status weft_model_inspect(const weft_model *model, char **text);
 
@@ -603,6 +611,69 @@ WEFT_API weft_status weft_model_save(const weft_model *model, const char *path,
 WEFT_API weft_status weft_compare(const weft_model *a, const weft_model *b, const weft_data *data,
                                   const weft_communicator *communicator,
                                   const weft_options *options, weft_report **report);
+
+/* ---- Looking into a run ----
+ *
+ * These take the inputs of one run, and make sessions of their own with the options of
+ * weft_session_create. With a communicator, which may be null, they are collective, and every rank
+ * gets the results. */
+
+/* The time that went to a node, an operator type or a device. Where several devices or streams
+ * work at once, it is the sum of theirs. */
+typedef struct weft_timing {
+    const char *name;
+    const char *op_type; /* "" for a device */
+    const char *kernel;  /* that does most of a node's arithmetic; else "" */
+    /* The other ONNX nodes whose work is done with a node's, such as the Relu after a Conv. */
+    const char *const *fused_names, *const *fused_types;
+    size_t fused_count;
+    double ms;     /* the median over the runs; of an operator type, the sum of its nodes' */
+    double share;  /* of the table's total, from 0 to 1 */
+    double flops;  /* in one run */
+    int64_t steps; /* kernels and copies in one run */
+    int is_added;  /* it is no ONNX node but work that weft adds, such as "Scatter" */
+} weft_timing;
+
+typedef enum weft_grouping {
+    WEFT_BY_NODE = 0,    /* the slowest first; a node that needs no kernel or copy has no row */
+    WEFT_BY_OP_TYPE = 1, /* likewise */
+    WEFT_BY_DEVICE = 2   /* in the order of the devices */
+} weft_grouping;
+
+/* Times each kernel. It also reads the option runs, from 1 to 10000. Default: "20". */
+WEFT_API weft_status weft_profile(const weft_model *model, const weft_binding *inputs,
+                                  size_t input_count, const weft_communicator *communicator,
+                                  const weft_options *options, weft_report **report);
+WEFT_API size_t weft_report_timing_count(const weft_report *report, weft_grouping by);
+WEFT_API const weft_timing *weft_report_timing(const weft_report *report, weft_grouping by,
+                                               size_t index);
+
+/* The earliest node whose result has a NaN. */
+typedef struct weft_nan {
+    const char *message; /* all of it for people, as one line like weft_last_error's */
+    const char *node, *op_type, *tensor;
+    int64_t count;           /* of NaNs; 0 if the tensor could not be fetched, and then */
+    const int64_t *position; /* this is null. Else it is that of the first, in the whole batch */
+    size_t rank;
+    int inputs_have_nan, inputs_have_infinity;
+} weft_nan;
+
+/* Checks the result of every node, whether or not an output depends on it. Infinities are no cause
+ * for alarm, nor is a tensor whose NaNs the model itself replaces, with IsNaN and Where. To find a
+ * NaN is no failure: weft_report_nan gives it, or null. The option feed must be "whole". */
+WEFT_API weft_status weft_find_nan(const weft_model *model, const weft_binding *inputs,
+                                   size_t input_count, const weft_communicator *communicator,
+                                   const weft_options *options, weft_report **report);
+WEFT_API const weft_nan *weft_report_nan(const weft_report *report);
+
+/* Gives the model with weft's placement for these inputs, which may be shapes alone, in ONNX's
+ * multi-device annotations. Nothing is run. The configuration is called "weft-2" for two devices,
+ * and replaces one of that name. The report, which may be null, has notes on what the annotations
+ * cannot express. The option feed must be "whole". */
+WEFT_API weft_status weft_annotate(const weft_model *model, const weft_binding *inputs,
+                                   size_t input_count, const weft_communicator *communicator,
+                                   const weft_options *options, weft_model **annotated,
+                                   weft_report **report);
 
 /* ---- Training ---- */
 

@@ -1,13 +1,16 @@
-/* The latest run of a plan as Chrome trace JSON: a process for each device, and a thread for each
- * stream. */
+/* The latest run of a plan as Chrome trace JSON, with a process for each device and a thread for
+ * each stream, or as the timings of its steps. */
 #include "executor/plan.h"
 
+#include "executor/timings.h"
 #include "graph/source.h"
 
 typedef struct {
     const Plan *plan;
     Text *text;
     int64_t start;
+    TimingVisitor *visit;
+    void *context;
 } Tracer;
 
 static int track_of(int device, int stream) {
@@ -95,12 +98,22 @@ static Shape real_shape(const Tracer *tracer, const Step *step) {
         .type.shape;
 }
 
-static void write_event(Tracer *tracer, const Step *step) {
+bool is_placement_work(const Node *node) {
+    return op_descriptor(node->op)->flags & OP_IS_MOVE || node->op == OP_ROUTE;
+}
+
+static const char *kernel_name(const Step *step) {
     static const char *const actions[] = {
         [STEP_COPY] = "copy", [STEP_SEND] = "send", [STEP_RECEIVE] = "receive"};
+    if (step->kind == STEP_COLLECTIVE)
+        return collective_name(step->collective);
+    return step->kind == STEP_LAUNCH ? step->kernel->name : actions[step->kind];
+}
+
+static void write_event(Tracer *tracer, const Step *step) {
     Text *text = tracer->text;
     const Node *node = step->node;
-    bool is_move = op_descriptor(node->op)->flags & OP_IS_MOVE || node->op == OP_ROUTE;
+    bool is_move = is_placement_work(node);
     Origins origins = is_move ? (Origins){0} : node->origins;
 
     text_append(text, ",\n{\"name\": ");
@@ -120,9 +133,7 @@ static void write_event(Tracer *tracer, const Step *step) {
         text_quote(text, origins.nodes[i]->op_type);
     }
     text_append(text, "], \"kernel\": ");
-    text_quote(text, step->kind == STEP_LAUNCH       ? step->kernel->name
-                     : step->kind == STEP_COLLECTIVE ? collective_name(step->collective)
-                                                     : actions[step->kind]);
+    text_quote(text, kernel_name(step));
     text_format(text, ", \"flops\": %.0f}}", real_flops(tracer, step));
 }
 
@@ -151,4 +162,17 @@ bool plan_trace(const Plan *plan, Text *text, Error *error) {
     }
     text_append(text, "\n]}\n");
     return true;
+}
+
+static void report_timing(Tracer *tracer, const Step *step) {
+    StepTiming timing = {step->node, kernel_name(step), step->device,
+                         step->span.end - step->span.start, real_flops(tracer, step)};
+    tracer->visit(tracer->context, &timing);
+}
+
+bool plan_visit_timings(const Plan *plan, TimingVisitor *visit, void *context) {
+    Text failures = {0};
+    visit_actions(&(Tracer){plan, &failures, .visit = visit, .context = context}, &plan->root,
+                  report_timing);
+    return !failures.failed;
 }

@@ -55,3 +55,24 @@ bool name_set(NameTable *table, const char *name, const void *item) {
     *entry = (NameEntry){name, item, hash};
     return true;
 }
+
+typedef struct {
+    char text[2 * sizeof(uintptr_t) + 1];
+} AddressName;
+
+static AddressName name_of_address(const void *address) {
+    AddressName name = {0};
+    char *next = name.text;
+    for (uintptr_t bits = (uintptr_t)address; bits; bits /= 16)
+        *next++ = (char)('a' + bits % 16);
+    return name;
+}
+
+const void *address_find(const NameTable *table, const void *address) {
+    return name_find(table, name_of_address(address).text);
+}
+
+bool address_set(NameTable *table, const void *address, const void *item) {
+    const char *name = arena_string(table->arena, name_of_address(address).text);
+    return name && name_set(table, name, item);
+}

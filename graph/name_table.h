@@ -17,4 +17,8 @@ const void *name_find(const NameTable *table, const char *name);
 /* Adds the name, or replaces its item, which is not null. False if memory runs out. */
 bool name_set(NameTable *table, const char *name, const void *item);
 
+/* The same for a table whose keys are addresses. */
+const void *address_find(const NameTable *table, const void *address);
+bool address_set(NameTable *table, const void *address, const void *item);
+
 #endif

@@ -48,6 +48,9 @@ typedef struct SourceNode {
     int annotation_count;
 } SourceNode;
 
+/* The worst element of a tensor, as weft's own operator Flaws gives it. */
+typedef enum { FLAW_NONE, FLAW_INFINITE, FLAW_NAN } Flaw;
+
 /* The one that a core node is best known by, such as the Conv among what was fused with it. Null if
  * there is none. */
 const SourceNode *principal_origin(Origins origins);

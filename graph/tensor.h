@@ -107,6 +107,14 @@ static inline int64_t shape_elements(const Shape *shape) {
     return shape_span(shape, 0, shape->rank);
 }
 
+/* The coordinates of the element with this row-major index. */
+static inline Shape shape_position(const Shape *shape, int64_t index) {
+    Shape position = *shape;
+    for (int axis = shape->rank - 1; axis >= 0; index /= shape->dim[axis--])
+        position.dim[axis] = index % shape->dim[axis];
+    return position;
+}
+
 /* "[2,3,s0]", by value so that it can stand in an argument list: shape_text(&shape).text. */
 typedef struct {
     char text[MAX_RANK * 21 + 3];

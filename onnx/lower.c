@@ -108,6 +108,8 @@ static void lower_graph(const Frame *frame, const Graph *graph, const Operand *i
         return;
     for (int i = 0; i < graph->input_count; i++)
         operands[graph->inputs[i]->id] = inputs[i];
+    if (graph->failure)
+        b_fail(frame->b, STATUS_BAD_INPUT, "%s", graph->failure);
     Origins around = frame->b->origins;
     for (int i = 0; i < graph->node_count && !frame->b->failed; i++) {
         const Node *node = graph->nodes[i];

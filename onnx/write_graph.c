@@ -239,12 +239,23 @@ static void write_initializer(Scope *scope, const Value *value) {
 
 /* ---- Declarations ---- */
 
-static Onnx__ValueInfoProto *declare(Writer *writer, Onnx__ValueInfoProto *const *originals,
-                                     size_t count, const char *name) {
+static Onnx__ValueInfoProto *find_declaration(Onnx__ValueInfoProto *const *all, size_t count,
+                                              const char *name) {
     for (size_t i = 0; i < count; i++)
-        if (strcmp(or_empty(originals[i]->name), name) == 0)
-            return originals[i];
-    Onnx__ValueInfoProto *bare = writer_message(writer, &onnx__value_info_proto__descriptor);
+        if (strcmp(or_empty(all[i]->name), name) == 0)
+            return all[i];
+    return NULL;
+}
+
+static Onnx__ValueInfoProto *declare(const Scope *scope, const char *name) {
+    const Onnx__GraphProto *original = scope->original;
+    Onnx__ValueInfoProto *known =
+        original ? find_declaration(original->output, original->n_output, name) : NULL;
+    if (original && !known)
+        known = find_declaration(original->value_info, original->n_value_info, name);
+    if (known)
+        return known;
+    Onnx__ValueInfoProto *bare = writer_message(scope->writer, &onnx__value_info_proto__descriptor);
     if (bare)
         bare->name = (char *)name;
     return bare;
@@ -267,7 +278,7 @@ static void write_inputs(Scope *scope, int count) {
     }
     for (int i = 0; !original && i < count; i++)
         proto->input[proto->n_input++] =
-            declare(scope->writer, NULL, 0, name_of(scope, scope->graph->inputs[i]));
+            declare(scope, name_of(scope, scope->graph->inputs[i]));
 }
 
 /* A function that returns its argument leaves an output whose value has another name. */
@@ -275,15 +286,14 @@ static void write_outputs(Scope *scope, const Port *ports) {
     const Onnx__GraphProto *original = scope->original;
     for (int i = 0; i < scope->graph->output_count; i++) {
         char *own = name_of(scope, scope->graph->outputs[i]);
-        const char *name = ports ? ports[i].name : original ? original->output[i]->name : own;
+        bool is_declared = original && (size_t)i < original->n_output;
+        const char *name = ports ? ports[i].name : is_declared ? original->output[i]->name : own;
         Onnx__NodeProto *alias = strcmp(name, own) != 0 ? add_node(scope, "Identity", 1, 1) : NULL;
         if (alias) {
             alias->input[0] = own;
             alias->output[0] = (char *)name;
         }
-        scope->proto->output[scope->proto->n_output++] =
-            declare(scope->writer, original ? original->output : NULL,
-                    original ? original->n_output : 0, name);
+        scope->proto->output[scope->proto->n_output++] = declare(scope, name);
     }
 }
 
@@ -349,6 +359,9 @@ static Onnx__GraphProto *write_graph(Writer *writer, const Graph *graph,
                                      const Onnx__GraphProto *original, char *const *captures,
                                      int capture_count, const Port *outputs) {
     Scope scope = {writer, graph, original};
+    if (graph->failure && !writer->failed)
+        writer->failed = !FAIL(writer->error, STATUS_UNSUPPORTED,
+                               "ONNX cannot express an output that only one branch of an If has");
     start_graph(&scope);
     if (writer->failed)
         return NULL;

@@ -2,6 +2,7 @@
  * of elements says nothing. The tensors before it are measured instead. */
 #include "passes/compare.h"
 #include "passes/quantize.h"
+#include "passes/taps.h"
 
 typedef struct {
     bool follows_layer;
@@ -99,22 +100,13 @@ bool find_probes(Side side, const Matches *matches, Arena *arena, Probes *probes
 }
 
 Graph *expose_probes(const Graph *graph, const Probes *probes, Unit *unit, Error *error) {
-    Editor editor;
-    editor_start(&editor, graph, unit, error);
-    Value **outputs = EDITOR_SCRATCH(&editor, Value *, probes->count);
-    NameTable copies = {&editor.scratch};
-    for (int n = 0; n < graph->node_count && !editor.failed; n++) {
-        const Node *copy = editor_copy(&editor, graph->nodes[n]);
-        for (int i = 0; copy && i < copy->output_count; i++)
-            if (copy->outputs[i].name &&
-                !name_set(&copies, copy->outputs[i].name, &copy->outputs[i]))
-                editor.failed = !FAIL_MEMORY(error);
-    }
-    for (int i = 0; i < probes->count && !editor.failed; i++) {
+    Taps taps = {0};
+    bool listed = true;
+    for (int i = 0; listed && i < probes->count; i++) {
         const char *name = probes->values[i]->name;
-        outputs[i] = (Value *)name_find(&copies, name);
-        if (!outputs[i])
-            editor.failed = !FAIL(error, STATUS_INTERNAL, "the tensor \"%s\" is lost", name);
+        Tap tap = {graph, source_value(graph, name), TAP_TENSOR};
+        listed = tap.value ? taps_add(&taps, tap, name, &unit->arena) || FAIL_MEMORY(error)
+                           : FAIL(error, STATUS_INTERNAL, "the tensor \"%s\" is lost", name);
     }
-    return editor_finish(&editor, outputs, probes->count);
+    return listed ? tap_graph(graph, &taps, unit, error) : NULL;
 }

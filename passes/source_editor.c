@@ -72,7 +72,9 @@ Graph *editor_finish(Editor *editor, Value *const *outputs, int count) {
                               outputs ? outputs[i] : editor->values[old->outputs[i]->id]))
             checked(editor, NULL);
     arena_release(&editor->scratch);
-    return !editor->failed && remove_dead_code(editor->graph, editor->error) ? editor->graph : NULL;
+    bool done = !editor->failed &&
+                (editor->keeps_dead_code || remove_dead_code(editor->graph, editor->error));
+    return done ? editor->graph : NULL;
 }
 
 Node *editor_append(Editor *editor, Op op, const Attrs *attrs, Value *const *inputs,
@@ -120,10 +122,16 @@ Value *editor_parameter(Editor *editor, const char *name, Tensor tensor) {
     return node->outputs;
 }
 
+Origins editor_origins(Editor *editor, const SourceNode *source) {
+    const SourceNode **nodes = EDITOR_NEW(editor, const SourceNode *, 1);
+    if (nodes)
+        *nodes = source;
+    return (Origins){nodes != NULL, nodes};
+}
+
 Node *editor_operator_node(Editor *editor, SourceNode source, Value *const *inputs, int input_count,
                            int output_count) {
     SourceNode *copy = EDITOR_NEW(editor, SourceNode, 1);
-    const SourceNode **origins = EDITOR_NEW(editor, const SourceNode *, 1);
     Attribute *attributes = EDITOR_NEW(editor, Attribute, source.attribute_count);
     Node *node = editor_append(editor, OP_SOURCE, &(Attrs){.source = copy}, inputs, input_count,
                                output_count);
@@ -133,9 +141,8 @@ Node *editor_operator_node(Editor *editor, SourceNode source, Value *const *inpu
         attributes[i] = source.attributes[i];
     *copy = source;
     copy->attributes = attributes;
-    *origins = copy;
-    node->origins = (Origins){1, origins};
-    return node;
+    node->origins = editor_origins(editor, copy);
+    return editor->failed ? NULL : node;
 }
 
 Value *editor_operator(Editor *editor, SourceNode source, const char *output, Value *const *inputs,

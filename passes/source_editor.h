@@ -15,6 +15,7 @@ typedef struct Editor {
     Value **values; /* by old value: what stands for it */
     Error *error;
     bool failed;
+    bool keeps_dead_code; /* editor_finish then drops nothing */
     Arena scratch;
     NameTable names;            /* of all nodes and values, those of subgraphs included */
     const struct Editor *outer; /* for a subgraph: that of the graph around it */
@@ -55,6 +56,9 @@ Value *editor_operator(Editor *editor, SourceNode source, const char *output, Va
 /* The same with outputs that have no names yet. */
 Node *editor_operator_node(Editor *editor, SourceNode source, Value *const *inputs, int input_count,
                            int output_count);
+
+/* Those of a node that stands for itself. */
+Origins editor_origins(Editor *editor, const SourceNode *source);
 
 /* graph_append. */
 Node *editor_append(Editor *editor, Op op, const Attrs *attrs, Value *const *inputs,

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import (
+    ROOT,
     assert_close,
     assert_same_bits,
     device_list,
@@ -14,22 +15,22 @@ from conftest import (
     run_reference,
     weft,
 )
+from probed import (
+    BRANCHING,
+    ESCAPED,
+    HOSTILE,
+    NETWORK,
+    PICTURES,
+    command,
+    copy,
+    every_tensor,
+    named,
+    normal,
+    rename,
+    weights,
+)
 
-RANDOM = np.random.default_rng(0)
-INPUTS = {"x": RANDOM.standard_normal((6, 16), np.float32)}
-HOSTILE = 'a"<b>\x1b[31m'
-
-
-def weights(**shapes):
-    return {name: RANDOM.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
-
-
-def named(model):
-    for node in model.graph.node:
-        node.name = node.output[0]
-    return model
-
-
+INPUTS = {"x": normal(6, 16)}
 CHAIN = named(
     parse_model(
         """g (float[batch,16] x) => (float[batch,16] y) {
@@ -43,7 +44,7 @@ CHAIN = named(
 
 def staged(model, stages, devices, name="mine", declared=True):
     """A copy with one more configuration. `stages` is by the node's name."""
-    model = onnx.ModelProto.FromString(model.SerializeToString())
+    model = copy(model)
     model.ir_version = 11
     if declared:
         model.configuration.add(name=name, num_devices=devices)
@@ -71,10 +72,7 @@ def devices_of(run, name):
 
 
 def notes(model, folder, *options, status=0):
-    np.savez(folder / "in.npz", **INPUTS)
-    return weft(
-        "run", model_file(model, folder), "-i", folder / "in.npz", *options, status=status
-    ).stderr
+    return command("run", model, INPUTS, folder, *options, status=status).stderr
 
 
 @pytest.fixture(scope="module")
@@ -230,3 +228,254 @@ def test_stages_hold_for_rows_that_depend_on_the_data():
         for count in 2, 3, 4:
             run = run_model(staged(model, stages, 3), INPUTS, device_list(count))
             assert_same_bits(run.outputs, expected)
+
+
+# ---- Writing the placement ----
+
+
+def check_annotations(model, inputs):
+    """The rules of ONNX's schema, which its checker does not test."""
+    onnx.checker.check_model(model, full_check=True)
+    assert model.ir_version >= 11
+    counts = {entry.name: entry.num_devices for entry in model.configuration}
+    assert len(counts) == len(model.configuration)
+    assert all(len(entry.device) in (0, entry.num_devices) for entry in model.configuration)
+    shapes = {name: array.shape for name, array in (every_tensor(model, inputs) | inputs).items()}
+    for node in model.graph.node:
+        for annotation in node.device_configurations:
+            for spec in annotation.sharding_spec:
+                assert spec.tensor_name in (*node.input, *node.output)
+                assert set(sum(holders(spec), [])) <= set(
+                    range(counts[annotation.configuration_id])
+                )
+                factors = [factor for axis in spec.sharded_dim for factor in axis.simple_sharding]
+                assert len(spec.device) == np.prod([factor.num_shards for factor in factors])
+                for axis in spec.sharded_dim:
+                    stated = np.prod([factor.dim_value or 1 for factor in axis.simple_sharding])
+                    assert shapes[spec.tensor_name][axis.axis] % stated == 0
+
+
+def holders(spec):
+    groups = {entry.key: list(entry.value) for entry in spec.index_to_device_group_map}
+    return [groups.get(device, [device]) for device in spec.device]
+
+
+def specs(model, name):
+    """By tensor: the devices of each shard, and for each cut axis its factors."""
+    (node,) = [node for node in model.graph.node if node.name == name]
+    return {
+        spec.tensor_name: (
+            holders(spec),
+            {
+                axis.axis: [
+                    (f.dim_param or f.dim_value, f.num_shards) for f in axis.simple_sharding
+                ]
+                for axis in spec.sharded_dim
+            },
+        )
+        for annotation in node.device_configurations[:1]
+        for spec in annotation.sharding_spec
+    }
+
+
+def stages_of(model):
+    return {
+        node.name: annotation.pipeline_stage
+        for node in model.graph.node
+        for annotation in node.device_configurations[:1]
+        if annotation.HasField("pipeline_stage")
+    }
+
+
+def annotate(model, inputs, folder, devices, *options, **settings):
+    path = folder / "annotated.onnx"
+    options = "--devices", devices, "-o", path, *options
+    said = command("annotate", model, inputs, folder, *options, **settings).stderr
+    written = onnx.load(path)
+    if "--rebatch" not in options:
+        check_annotations(written, inputs)
+        assert_same_bits(run_reference(written, inputs), run_reference(model, inputs))
+    return written, said
+
+
+TWO, BATCH = [[0], [1]], [("batch", 2)]
+
+
+def test_a_split_is_written_along_the_model_s_own_axes(tmp_path):
+    model = copy(NETWORK)
+    model.doc_string = "mine"
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(2), "unread"))
+    written, said = annotate(model, PICTURES, tmp_path, device_list(2))
+    assert [(c.name, list(c.device)) for c in written.configuration] == [
+        ("weft-2", ["cpu:0", "cpu:1"])
+    ]
+    split, whole = (TWO, {0: BATCH}), ([[0, 1]], {})
+    assert specs(written, "conv") == {"x": split, "w0": whole, "conv": split}
+    assert specs(written, "tokens") == {"flat": split, "tokens": split}
+    assert specs(written, "rows")["rows"] == (TWO, {0: [*BATCH, (64, 1)]})
+    assert "sharding specs for 16 of 16 nodes" in said and "uneven" in said
+    assert not stages_of(written)
+    for node in written.graph.node:
+        del node.device_configurations[:]
+        node.domain = ""
+    assert list(written.graph.node) == list(model.graph.node)
+    assert (written.doc_string, written.graph.initializer[-1].name) == ("mine", "unread")
+
+
+def test_specs_follow_the_samples_to_other_axes_and_into_sums(tmp_path):
+    model = parse_model(
+        """g (float[T,batch,8] x) => (float[8,M] y, float[T,8] total, float[T,batch,batch] pairs) {
+            a = MatMul(x, w)  flat = Reshape(a, rows)  y = Transpose(flat)
+            total = ReduceSum<keepdims = 0>(a, axes)
+            b = Transpose<perm = [0, 2, 1]>(a)  pairs = MatMul(a, b)
+        }""",
+        weights(w=(8, 8)) | {"rows": [-1, 8], "axes": [1]},
+    )
+    inputs = {"x": normal(3, 4, 8)}
+    written, _ = annotate(named(model), inputs, tmp_path, device_list(2), "--batch-axis", "x=1")
+    assert specs(written, "a")["a"] == (TWO, {1: BATCH})
+    assert specs(written, "y")["y"] == (TWO, {1: [(3, 1), *BATCH]})
+    assert specs(written, "total")["a"] == (TWO, {1: BATCH})
+    assert specs(written, "total")["total"] == ([[0, 1]], {})
+    assert sorted(len(axes) for _, axes in specs(written, "pairs").values()) == [0, 1, 1]
+
+
+def test_routed_rows_are_said_to_be_left_out(tmp_path):
+    model = onnx.load(ROOT / "examples" / "detector" / "detector.onnx")
+    inputs = {"images": np.zeros((4, 3, 128, 128), np.float32)}
+    inputs["images"][::2, :, 20:50, 20:50] = 0.8
+    written, said = annotate(model, inputs, tmp_path, device_list(2))
+    assert "not expressed" in said and "NonMaxSuppression" in said
+    for node in written.graph.node:
+        if node.op_type in ("Conv", "NonMaxSuppression"):
+            assert bool(node.device_configurations) == (node.op_type == "Conv")
+
+
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (2, ("--strategy", "pipeline")),
+        (3, ("--strategy", "pipeline")),
+        (2, ("--pin", "*=cpu:1", "--pin", "[cng]*=cpu:0", "--pin", "silu=cpu:0")),
+    ],
+)
+def test_a_written_pipeline_loads_back_to_the_same_stages(tmp_path, count, options):
+    devices = device_list(count)
+    written, _ = annotate(NETWORK, PICTURES, tmp_path, devices, *options)
+    stages = stages_of(written)
+    assert stages.keys() == {node.name for node in NETWORK.graph.node}
+    assert set(stages.values()) == set(range(count))
+    before, after = (
+        run_model(NETWORK, PICTURES, devices, *options),
+        run_model(written, PICTURES, devices),
+    )
+    assert_same_bits(after.outputs, before.outputs)
+    for name in "conv", "second", "scores", "dense":
+        assert devices_of(before, name) == devices_of(after, name) == {stages[name]}
+    again, _ = annotate(written, PICTURES, tmp_path, devices)
+    assert stages_of(again) == stages and len(again.configuration) == 1
+
+
+def test_two_pipelines_have_stages_and_shards_and_other_configurations_stay(tmp_path):
+    written, said = annotate(
+        staged(CHAIN, by_letter("0011111"), 2), INPUTS, tmp_path, device_list(4)
+    )
+    assert [entry.name for entry in written.configuration] == ["weft-4", "mine"]
+    assert stages_of(written) == by_letter("0011111")
+    assert specs(written, "c")["c"] == ([[1], [3]], {0: BATCH})
+    assert specs(written, "a")["w0"] == ([[0, 2]], {})
+    assert all(len(node.device_configurations) == 2 for node in written.graph.node)
+    assert "a piece at a time" in said
+
+
+def test_ranks_branches_rounds_and_rebatching(tmp_path):
+    written, _ = annotate(CHAIN, INPUTS, tmp_path, "cpu", ranks=2)
+    assert list(written.configuration[0].device) == ["rank0/cpu", "rank1/cpu"]
+    written, _ = annotate(named(copy(BRANCHING)), {"x": normal(4, 3)}, tmp_path, device_list(2))
+    assert specs(written, "y") == {"negative": ([[0]], {}), "y": ([[0]], {})}
+    written, _ = annotate(
+        CHAIN, {"x": normal(200, 16)}, tmp_path, device_list(2), "--micro-batch", "1"
+    )
+    assert specs(written, "c")["c"] == (TWO, {0: BATCH})
+    fixed = named(parse_model("g (float[1,4] x) => (float[1,4] y) { y = Sin(x) }"))
+    written, said = annotate(fixed, {"x": normal(4, 4)}, tmp_path, device_list(2), "--rebatch")
+    assert "not expressed: how the parts of a rebatched model" in said and not specs(written, "y")
+
+
+def test_names_stay_text(tmp_path):
+    model = parse_model("g (float[N,4] x) => (int64[2,K] y) { a = Relu(x)  y = NonZero(a) }")
+    model = named(rename(rename(model, "y", HOSTILE), "a", HOSTILE + "2"))
+    written, said = annotate(model, {"x": normal(4, 4)}, tmp_path, device_list(2))
+    assert HOSTILE + "2" in specs(written, HOSTILE + "2")
+    assert ESCAPED in said and "\x1b" not in said
+
+
+def test_the_model_is_not_overwritten(tmp_path):
+    path = model_file(CHAIN, tmp_path)
+    assert "would be overwritten" in weft("annotate", path, "-o", path, status=2).stderr
+
+
+# ---- Saving ----
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("quantize",),
+        ("train", "--loss", "distill", "--steps", "2"),
+        ("train", "--loss", "output:y"),
+    ],
+    ids=" ".join,
+)
+def test_annotations_outlast_quantizing_and_training(tmp_path, words):
+    two = device_list(2)
+    model, _ = annotate(NETWORK, PICTURES, tmp_path, two, "--strategy", "pipeline")
+    model, _ = annotate(model, PICTURES, tmp_path, device_list(3), "--configuration", "none")
+    np.savez(tmp_path / "data.npz", **PICTURES)
+    files = (
+        model_file(model, tmp_path),
+        "--data",
+        tmp_path / "data.npz",
+        "-o",
+        tmp_path / "out.onnx",
+    )
+    weft(*words, *files, "--devices", two)
+    saved = onnx.load(tmp_path / "out.onnx")
+    check_annotations(saved, PICTURES)
+    (second,) = [node for node in saved.graph.node if node.name == "second"]
+    assert specs(saved, "second").keys() == {*second.input, *second.output}
+    run = run_model(saved, PICTURES, two)
+    convolutions = {args["device"] for args in run.nodes("Conv")}
+    assert (convolutions, {args["device"] for args in run.nodes("Softmax")}) == (
+        {"cpu:0"},
+        {"cpu:1"},
+    )
+    assert_same_bits(run.outputs, run_model(saved, PICTURES).outputs)
+
+
+def test_what_an_upgrade_or_a_fault_makes_wrong_is_not_saved(tmp_path):
+    model = parse_model(
+        "g (float[N,4,4] x) => (float[N,4,4] y) { a = MatMul(x, w)  y = Softmax<axis = 1>(a) }",
+        weights(w=(4, 4)),
+        opset=11,
+    )
+    model = staged(staged(named(model), {"a": 0, "y": 1}, 2), {"a": 0}, 2, "lost", declared=False)
+    spec = (
+        model.graph.node[1]
+        .device_configurations[0]
+        .sharding_spec.add(tensor_name="a", device=[0, 1])
+    )
+    spec.sharded_dim.add(axis=2).simple_sharding.add(num_shards=2)
+    inputs = {"x": normal(4, 4, 4)}
+    np.savez(tmp_path / "data.npz", **inputs)
+    weft(
+        "quantize",
+        model_file(model, tmp_path),
+        "--data",
+        tmp_path / "data.npz",
+        "-o",
+        tmp_path / "out.onnx",
+    )
+    saved = onnx.load(tmp_path / "out.onnx")
+    check_annotations(saved, inputs)
+    assert stages_of(saved) == {"a": 0, "y": 1} and not specs(saved, "y")

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, model_file, parse_model, weft
 from echo import echo_model, model_for
 
-COMMANDS = "run", "bench", "inspect", "quantize", "train", "devices", "operators"
+COMMANDS = "run", "bench", "inspect", "annotate", "quantize", "train", "devices", "operators"
 ADD = "g (float[N,3] left, float[N,3] right) => (float[N,3] sum) { sum = Add(left, right) }"
 UNSUPPORTED = """<ir_version: 10, opset_import: ["" : 17, "acme" : 1]>
     g (float[2] x) => (float[2] y) { t = acme.Warp(x)  y = acme.Woof(t) }"""

@@ -100,16 +100,25 @@ static Value *lower_histogram(Lowering *l) {
     return b_op(l->b, OP_HISTOGRAM, &attrs, VALUES(input(l, 0), input(l, 1)));
 }
 
-/* weft's own, for the diagnosis of a loss: whether all of x is, which holds for what is no float.
- */
-static Value *lower_is_finite(Lowering *l) {
+/* weft's own, for diagnoses: the worst Flaw in x, or in each of its rows, as a float32. What is no
+ * float has none. */
+static Value *lower_flaws(Lowering *l) {
     Builder *b = l->b;
     Operand *operand = input_operand(l, 0);
     Value *x = operand ? operand_tensor(b, operand) : NULL;
+    Value *none = b_scalar(b, DTYPE_F32, FLAW_NONE);
     if (!x || !dtype_is(dtype_of(x), FAMILY_FLOAT))
-        return b_scalar(b, DTYPE_BOOL, 1);
-    Value *finite = b_with(b, FN_LESS, b_unary(b, FN_ABS, x), INFINITY);
-    return b_reshape(b, b_reduce(b, COMBINE_MIN, finite, axis_range(0, rank_of(x))), (Shape){0});
+        return none;
+    Value *is_finite = b_with(b, FN_LESS, b_unary(b, FN_ABS, x), INFINITY);
+    Value *flaws = b_where(b, is_finite, none, b_scalar(b, DTYPE_F32, FLAW_INFINITE));
+    flaws = b_where(b, b_unary(b, FN_IS_NAN, x), b_scalar(b, DTYPE_F32, FLAW_NAN), flaws);
+    bool keeps_rows = int_attribute(l, "keeps_rows", 0) && rank_of(x) > 0;
+    uint32_t axes = axis_range(keeps_rows, rank_of(x));
+    return b_remove_axes(b, b_reduce(b, COMBINE_MAX, flaws, axes), axes);
+}
+
+static Value *lower_is_finite(Lowering *l) {
+    return b_with(l->b, FN_LESS, lower_flaws(l), FLAW_INFINITE);
 }
 
 const Operator reduction_operators[] = {
@@ -127,6 +136,7 @@ const Operator reduction_operators[] = {
     {"ReduceProd", 1, 2, lower_reduce, REDUCE_PRODUCT},
     {"ReduceSum", 1, 2, lower_reduce, REDUCE_SUM},
     {"ReduceSumSquare", 1, 2, lower_reduce, REDUCE_SUM_SQUARE},
+    {"weft.Flaws", 1, 1, lower_flaws},
     {"weft.Histogram", 1, 2, lower_histogram},
     {"weft.IsFinite", 1, 1, lower_is_finite},
     {0},

@@ -3,17 +3,20 @@
 #include "tools/weft/elements.h"
 #include "tools/weft/inputs.h"
 #include "tools/weft/job.h"
+#include "tools/weft/json_output.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/profile.h"
 #include "tools/weft/ranks.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 enum { LEAST_WARMUPS = 2, WARMUP_MS = 200, LEAST_RUNS = 5, RUNS_MS = 2000, MEBIBYTE = 1 << 20 };
+
+enum { MOST_PROFILED_RUNS = 1000, JSON_DIGITS = 6 };
 
 typedef enum { UNIT_MS, UNIT_COUNT, UNIT_BYTES } Unit;
 
@@ -157,6 +160,24 @@ static bool measure(const Arguments *arguments, Job *job, double *figures) {
     return ok;
 }
 
+/* Timing each kernel slows a run down, so the profile has runs of its own. Its session takes the
+ * memory of the first. */
+static bool take_profile(const Arguments *arguments, Job *job, double runs, weft_report **profile) {
+    weft_session_free(job->session);
+    job->session = NULL;
+    char *count = format_text("%.0f", fmin(runs, MOST_PROFILED_RUNS));
+    weft_options *options;
+    bool ok =
+        succeeded(library_options(arguments, &options)) &&
+        succeeded(weft_options_set(options, "runs", count)) &&
+        succeeded(ranks_together(weft_profile(job->model, job->inputs.items, job->inputs.count,
+                                              ranks_communicator(), options, profile))) &&
+        print_report_notes(*profile);
+    weft_options_free(options);
+    free(count);
+    return ok;
+}
+
 /* ---- Printing ---- */
 
 static void print_table(const Job *job, const double *figures) {
@@ -177,21 +198,17 @@ static void print_table(const Job *job, const double *figures) {
     }
 }
 
-static void print_json(const double *figures) {
+static void print_json(const double *figures, const weft_report *profile) {
     json_t *object = json_object();
     for (int id = 0; id < FIGURE_COUNT; id++) {
         json_t *value = isnan(figures[id])            ? json_null()
                         : FIGURES[id].unit == UNIT_MS ? json_real(figures[id])
                                                       : json_integer((json_int_t)figures[id]);
-        if (json_object_set_new(object, FIGURES[id].key, value) != 0)
-            out_of_memory();
+        json_put(object, FIGURES[id].key, value);
     }
-    char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-    if (!text)
-        out_of_memory();
-    puts(text);
-    free(text);
-    json_decref(object);
+    if (profile)
+        json_put(object, "profile", profile_as_json(profile));
+    json_print(object, JSON_DIGITS);
 }
 
 bool bench_command(const Arguments *arguments) {
@@ -205,10 +222,17 @@ bool bench_command(const Arguments *arguments) {
     if (ok && *assumed)
         note("assuming %s; --shape sets other sizes", assumed);
     ok = ok && measure(arguments, &job, figures);
-    if (ok && option_given(arguments, OPTION_JSON))
-        print_json(figures);
-    else if (ok)
+    weft_report *profile = NULL;
+    if (ok && option_given(arguments, OPTION_PROFILE))
+        ok = take_profile(arguments, &job, figures[RUNS], &profile);
+    if (ok && option_given(arguments, OPTION_JSON)) {
+        print_json(figures, profile);
+    } else if (ok) {
         print_table(&job, figures);
+        if (profile)
+            print_profile(profile, option_given(arguments, OPTION_ALL));
+    }
+    weft_report_free(profile);
     free(assumed);
     job_free(&job);
     return ok;

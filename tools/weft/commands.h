@@ -19,6 +19,7 @@ typedef struct {
 bool run_command(const Arguments *arguments);
 bool bench_command(const Arguments *arguments);
 bool inspect_command(const Arguments *arguments);
+bool annotate_command(const Arguments *arguments);
 bool quantize_command(const Arguments *arguments);
 bool train_command(const Arguments *arguments);
 bool compare_command(const Arguments *arguments);

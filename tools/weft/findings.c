@@ -1,9 +1,9 @@
 #include "tools/weft/findings.h"
 
+#include "tools/weft/json_output.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,20 +110,6 @@ void print_findings_as_tables(const weft_report *report, bool all) {
 
 /* ---- JSON ---- */
 
-/* JSON has no room for bytes that are not UTF-8. */
-static json_t *json_name(const char *name) {
-    json_t *string = json_string(name);
-    if (string)
-        return string;
-    TextBuilder builder;
-    write_escaped(builder_start(&builder), name);
-    char *escaped = builder_finish(&builder);
-    string = json_string(escaped);
-    free(escaped);
-    return string;
-}
-
-/* Python's float() and JavaScript's Number() read these strings. */
 static json_t *json_figure(double number) {
     if (isinf(number))
         return json_string(number > 0 ? "Infinity" : "-Infinity");
@@ -144,27 +130,17 @@ static json_t *json_layer(const weft_layer_harm *layer) {
                      json_name(layer->tensor));
 }
 
-static void append(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) != 0)
-        out_of_memory();
-}
-
 void print_findings_as_json(const weft_report *report, const char *notes) {
     json_t *tensors = json_array(), *layers = json_array(), *lines = json_array();
     for (size_t i = 0; i < weft_report_tensor_count(report); i++)
-        append(tensors, json_tensor(weft_report_tensor(report, i)));
+        json_add(tensors, json_tensor(weft_report_tensor(report, i)));
     for (size_t i = 0; i < weft_report_layer_count(report); i++)
-        append(layers, json_layer(weft_report_layer(report, i)));
+        json_add(layers, json_layer(weft_report_layer(report, i)));
     for (const char *line = notes; *line; line = strchr(line, '\n') + 1)
-        append(lines, json_stringn(line, strcspn(line, "\n")));
+        json_add(lines, json_stringn(line, strcspn(line, "\n")));
     const weft_difference *parting = weft_report_tensor(report, first_parting(report));
     json_t *object = json_pack("{so so so so}", "first_parting",
                                parting ? json_name(parting->name) : json_null(), "tensors", tensors,
                                "layers", layers, "notes", lines);
-    char *text = json_dumps(object, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
-    if (!text)
-        out_of_memory();
-    puts(text);
-    free(text);
-    json_decref(object);
+    json_print(object, 9);
 }

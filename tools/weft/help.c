@@ -34,9 +34,14 @@ static void print_wrapped(const char *text, int indent) {
     putchar('\n');
 }
 
+/* annotate takes no data set, but it writes a model as those commands do. */
+static bool help_is_about_data(const Command *command, const Option *option) {
+    bool names_model = command->bit & FOR_ANNOTATE && option == &OPTIONS[OPTION_OUTPUT];
+    return option->data_help && (command->bit & FOR_DATA || names_model);
+}
+
 char *describe_option(const Command *command, const Option *option) {
-    const char *text =
-        command->bit & FOR_DATA && option->data_help ? option->data_help : option->help;
+    const char *text = help_is_about_data(command, option) ? option->data_help : option->help;
     char *stages = option == &OPTIONS[OPTION_AFTER] ? list_stages() : NULL;
     char *help = stages ? format_text("%s The stages are %s.", text, stages)
                         : format_text("%s%s", text, option->repeats ? " Repeatable." : "");

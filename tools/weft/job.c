@@ -15,12 +15,20 @@ static void ask_for_row_counts(Bindings *outputs) {
     }
 }
 
-bool job_load(Job *job, const Arguments *arguments) {
-    if (!succeeded(weft_model_load(model_path(arguments), &job->model)))
-        return false;
+void job_replace_model(Job *job, const Arguments *arguments, weft_model *model) {
+    weft_model_free(job->model);
+    bindings_free(&job->outputs);
+    job->model = model;
     job->outputs = bindings_for_outputs(job->model);
     if (option_given(arguments, OPTION_ROW_COUNTS))
         ask_for_row_counts(&job->outputs);
+}
+
+bool job_load(Job *job, const Arguments *arguments) {
+    weft_model *model;
+    if (!succeeded(weft_model_load(model_path(arguments), &model)))
+        return false;
+    job_replace_model(job, arguments, model);
     return true;
 }
 
@@ -73,6 +81,14 @@ bool job_run(Job *job) {
 bool job_print_notes(const Job *job) {
     char *text;
     if (!succeeded(weft_session_notes(job->session, &text)))
+        return false;
+    note_lines(text);
+    return true;
+}
+
+bool print_report_notes(const weft_report *report) {
+    char *text;
+    if (!succeeded(weft_report_notes(report, &text)))
         return false;
     note_lines(text);
     return true;

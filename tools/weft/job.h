@@ -15,6 +15,9 @@ typedef struct {
 /* Loads the model, and names its outputs. */
 bool job_load(Job *job, const Arguments *arguments);
 
+/* Puts another model in its place, which the job takes. */
+void job_replace_model(Job *job, const Arguments *arguments, weft_model *model);
+
 /* Those options on the command line that are the library's, but not for training. Free them even
  * after a failure, which the caller reports. */
 weft_status library_options(const Arguments *arguments, weft_options **options);
@@ -33,6 +36,8 @@ bool job_run(Job *job);
 
 /* Prints what the library has to say about the latest run. */
 bool job_print_notes(const Job *job);
+
+bool print_report_notes(const weft_report *report);
 
 void job_free(Job *job);
 

@@ -35,19 +35,28 @@ static const Command COMMANDS[] = {
      "them all. A batch is divided among the devices.",
      "  weft run model.onnx -i inputs.npz -o outputs.npz\n"
      "  weft run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy\n"
-     "  weft run yolo.onnx -i photos/ --size 640 --letterbox --devices cpu:0,cpu:1\n"},
+     "  weft run yolo.onnx -i photos/ --size 640 --letterbox --devices cpu:0,cpu:1\n"
+     "  weft run model.onnx -i inputs.npz --tensor '/encoder/*' --stop-at-nan\n"},
     {"bench", FOR_BENCH, bench_command, " MODEL [-i [NAME=]FILE... | --shape ...] [OPTIONS]",
      "Time a model, and report its memory",
      "Times whole runs, from inputs in host memory to outputs in host memory. Inputs that no file "
      "supplies are generated.",
      "  weft bench resnet50.onnx --shape 8x3x224x224 --threads 2\n"
-     "  weft bench model.onnx -i inputs.npz --runs 100 --json\n"},
+     "  weft bench model.onnx -i inputs.npz --runs 100 --json\n"
+     "  weft bench model.onnx --profile\n"},
     {"inspect", FOR_INSPECT, inspect_command, " MODEL [-i [NAME=]FILE... | --shape ...] [OPTIONS]",
      "Show a model's graph at any stage of compilation",
      "Prints the model's inputs and outputs, and its graph after one stage of compilation. Nothing "
      "is run. A model that weft cannot run is shown as loaded, followed by what is missing.",
      "  weft inspect model.onnx --after load\n"
      "  weft inspect model.onnx --shape images=4x3x640x640 --devices cpu:0,cpu:1\n"},
+    {"annotate", FOR_ANNOTATE, annotate_command,
+     " MODEL [-i [NAME=]FILE... | --shape ...] -o OUT.onnx [OPTIONS]",
+     "Write a model with its placement as ONNX's annotations",
+     "Places a model on the devices, and writes it with the sharding specs and pipeline stages of "
+     "ONNX's IR version 11. Nothing is run. Notes say what the annotations cannot express.",
+     "  weft annotate model.onnx --shape 8x3x224x224 --devices cpu:0,cpu:1 -o split.onnx\n"
+     "  weft annotate model.onnx -i inputs.npz --strategy pipeline -o stages.onnx\n"},
     {"quantize", FOR_QUANTIZE, quantize_command, " MODEL --data DATA -o OUT.onnx [OPTIONS]",
      "Calibrate a model on samples, and write it in INT8",
      "Measures the ranges of a float model's activations on your samples, and writes the model "

@@ -68,7 +68,7 @@ const Option OPTIONS[OPTION_COUNT] = {
                       "ONNX .pb tensor, a PNG or JPEG picture or a folder of pictures. NAME= is "
                       "needless if the model has one input. Pictures under one name form a batch.",
                       .letter = 'i', .repeats = true},
-    [OPTION_SHAPE] = {"shape", "[NAME=]SHAPE", GROUP_MAIN, FOR_BENCH | FOR_INSPECT,
+    [OPTION_SHAPE] = {"shape", "[NAME=]SHAPE", GROUP_MAIN, FOR_BENCH | FOR_INSPECT | FOR_ANNOTATE,
                       "The shape of an input that no file supplies, such as images=1x3x224x224. "
                       "Without it weft assumes the open sizes, and says which.",
                       &NAMED_SHAPE, .repeats = true},
@@ -85,19 +85,31 @@ const Option OPTIONS[OPTION_COUNT] = {
                      "An input whose rows belong to samples, and its column with the sample's "
                      "index, such as targets=0. The rows then go to their samples' batch.",
                      .repeats = true},
-    [OPTION_OUTPUT] = {"output", "FILE", GROUP_MAIN, FOR_RUN | FOR_CALIBRATION,
+    [OPTION_OUTPUT] = {"output", "FILE", GROUP_MAIN, FOR_RUN | FOR_CALIBRATION | FOR_ANNOTATE,
                        "Write the outputs as an .npz (or as an .npy, if FILE is so named and there "
                        "is one), and print only a summary of each.",
                        .letter = 'o', .data_help = "The ONNX file to write."},
-    [OPTION_EXTERNAL_DATA] = {"external-data", NULL, GROUP_MAIN, FOR_CALIBRATION,
+    [OPTION_EXTERNAL_DATA] = {"external-data", NULL, GROUP_MAIN, FOR_CALIBRATION | FOR_ANNOTATE,
                               "Write the weights to a second file, FILE.data. Default: only if the "
                               "model would pass 2 GB."},
-    [OPTION_ALL] = {"all", NULL, GROUP_MAIN, FOR_RUN | FOR_COMPARE | FOR_TRAIN,
-                    "Print every value, however many.",
+    [OPTION_ALL] = {"all", NULL, GROUP_MAIN, FOR_RUN | FOR_BENCH | FOR_COMPARE | FOR_TRAIN,
+                    "Print every value of an output, or every node of a profile, however many.",
                     .data_help = "Print every tensor and layer, however many."},
     [OPTION_ROW_COUNTS] =
         {"row-counts", NULL, GROUP_MAIN, FOR_RUN,
          "With --rebatch, add NAME:rows for each output: how many of its rows each sample gave."},
+    [OPTION_TENSOR] =
+        {"tensor", "NAME", GROUP_MAIN, FOR_RUN,
+         "Also give this inner tensor, or those that match a glob such as '*', in the "
+         "model's own layout and type.",
+         .repeats = true},
+    [OPTION_ONLY_TENSORS] =
+        {"only-tensors", NULL, GROUP_MAIN, FOR_RUN,
+         "Give only what --tensor names, and run no more of the model than that needs."},
+    [OPTION_STOP_AT_NAN] =
+        {"stop-at-nan", NULL, GROUP_MAIN, FOR_RUN,
+         "Check every node's result, and fail at the first that has a NaN, with its "
+         "position and what the node was given."},
     [OPTION_TRACE] =
         {"trace", "FILE", GROUP_MAIN, FOR_RUN | FOR_CALIBRATION,
          "Write a timeline of the run as Chrome trace JSON, which Perfetto opens.",
@@ -110,6 +122,9 @@ const Option OPTIONS[OPTION_COUNT] = {
                        "Untimed runs after the first. Default: as many as fit in 0.2 seconds, and "
                        "at least 2.",
                        &COUNT},
+    [OPTION_PROFILE] = {"profile", NULL, GROUP_MAIN, FOR_BENCH,
+                        "Then time each node in further runs, and list time, share and GFLOP/s by "
+                        "node, operator type and device."},
     [OPTION_JSON] = {"json", NULL, GROUP_MAIN, FOR_BENCH | FOR_COMPARE,
                      "Print the figures as a JSON object."},
     [OPTION_AFTER] = {"after", "STAGE", GROUP_MAIN, FOR_INSPECT,

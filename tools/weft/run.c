@@ -1,12 +1,16 @@
 /* weft run */
 #include "tools/weft/commands.h"
 #include "tools/weft/display.h"
+#include "tools/weft/elements.h"
 #include "tools/weft/inputs.h"
 #include "tools/weft/job.h"
+#include "tools/weft/memory.h"
 #include "tools/weft/message.h"
 #include "tools/weft/npy.h"
 #include "tools/weft/ranks.h"
 
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -69,18 +73,84 @@ static void display_outputs(const Arguments *arguments, const Job *job, const De
     }
 }
 
+/* ---- Inner tensors and NaNs ---- */
+
+/* `*whole` gets the model as it was loaded, if that has been replaced and is still to be searched
+ * for NaNs. */
+static bool add_tensors(const Arguments *arguments, Job *job, weft_model **whole) {
+    const Words *tensors = &arguments->values[OPTION_TENSOR];
+    bool alone = option_given(arguments, OPTION_ONLY_TENSORS);
+    if (tensors->count == 0)
+        return !alone || fail_usage("--only-tensors needs --tensor NAME");
+    size_t own = alone ? 0 : weft_model_output_count(job->model), count = own + tensors->count;
+    const char **names = allocate(count, sizeof *names);
+    for (size_t i = 0; i < count; i++)
+        names[i] =
+            i < own ? weft_port_name(weft_model_output(job->model, i)) : tensors->items[i - own];
+    weft_model *derived;
+    bool ok = succeeded(weft_model_with_outputs(job->model, names, count, &derived));
+    free((void *)names);
+    if (!ok)
+        return false;
+    if (!alone) {
+        *whole = job->model;
+        job->model = NULL;
+    }
+    job_replace_model(job, arguments, derived);
+    return true;
+}
+
+static bool search_nodes(const Arguments *arguments, const Job *job, const weft_model *model) {
+    weft_options *options;
+    weft_report *findings = NULL;
+    bool ok = succeeded(library_options(arguments, &options)) &&
+              succeeded(ranks_together(weft_find_nan(model, job->inputs.items, job->inputs.count,
+                                                     ranks_communicator(), options, &findings))) &&
+              print_report_notes(findings);
+    const weft_nan *nan = weft_report_nan(findings);
+    if (nan)
+        ok = succeeded(ranks_together(weft_fail(WEFT_NOT_FINITE, nan->message)));
+    weft_report_free(findings);
+    weft_options_free(options);
+    return ok;
+}
+
+static bool has_nan(const weft_tensor *tensor) {
+    Elements elements = elements_of(tensor);
+    for (size_t i = 0; is_floating(elements.type) && i < elements.count; i++)
+        if (isnan(element_read(elements, i)))
+            return true;
+    return false;
+}
+
+/* The search keeps the nodes apart, whereas the run folds and fuses them. */
+static bool search_outputs(const Job *job) {
+    for (size_t i = 0; i < job->outputs.count; i++)
+        if (has_nan(job->outputs.items[i].tensor))
+            return fail(
+                "output \"%s\" has a NaN that no node makes by itself: it is in an input or "
+                "a weight, or comes of the rounding of nodes that weft has merged",
+                job->outputs.items[i].name);
+    return true;
+}
+
 bool run_command(const Arguments *arguments) {
     Job job = {0};
     Destinations files = {0};
-    bool ok = job_load(&job, arguments) &&
+    weft_model *whole = NULL;
+    bool stops = option_given(arguments, OPTION_STOP_AT_NAN);
+    bool ok = job_load(&job, arguments) && add_tensors(arguments, &job, &whole) &&
               (!is_first_rank() || prepare_files(arguments, &job, &files)) &&
               succeeded(job_create_session(&job, arguments)) &&
-              read_inputs(arguments, job.model, &job.inputs) && job_run(&job) &&
-              job_print_notes(&job) && write_files(&job, &files);
+              read_inputs(arguments, job.model, &job.inputs) &&
+              (!stops || search_nodes(arguments, &job, whole ? whole : job.model)) &&
+              job_run(&job) && job_print_notes(&job) && (!stops || search_outputs(&job)) &&
+              write_files(&job, &files);
     if (ok && is_first_rank())
         display_outputs(arguments, &job, &files);
     output_free(&files.outputs);
     output_free(&files.trace);
+    weft_model_free(whole);
     job_free(&job);
     return ok;
 }
