@@ -6,6 +6,8 @@ are fixed and the simulator's rounding is repeatable, so a near-tie would fail e
 
 import itertools
 import json
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 import test_detector
 import test_exports
 from conftest import (
+    ROOT,
     assert_close,
     load_arrays,
     model_file,
@@ -196,19 +199,31 @@ def test_rounds_without_a_trace_replay_graphs(simulator, place, streams, layout,
     assert simulator.most("graph_launches") > [0]
 
 
+def assert_one_graph_launch_a_run(simulator, model, gpu_count, *options):
+    counters = "graph_launches", "launches_outside_graphs", "allocations", "pinned_allocations"
+    counts = []
+    for runs in 3, 8:
+        exactly = "--warmup", 0, "--runs", runs
+        weft("bench", model, "--devices", gpus(gpu_count).devices, *options, *exactly)
+        counts.append(np.array(simulator.most(*counters)))
+    assert list(counts[1] - counts[0]) == [5 * gpu_count, 0, 0, 0]
+
+
 @each("stream_count", [3], [1, 2, 3, 4])
 @each("precision", ["fp16"], ["fp32", "fp16"])
 def test_a_network_is_one_graph_launch_on_each_gpu(simulator, stream_count, precision):
-    counters = "graph_launches", "launches_outside_graphs", "allocations", "pinned_allocations"
     model = test_exports.path("classifier", "dynamo")
     options = "--shape", "4x3x16x16", "--streams", stream_count, "--precision", precision
     for count in 1, 2:
-        counts = []
-        for runs in 3, 8:
-            exactly = "--warmup", 0, "--runs", runs
-            weft("bench", model, "--devices", gpus(count).devices, *options, *exactly)
-            counts.append(np.array(simulator.most(*counters)))
-        assert list(counts[1] - counts[0]) == [5 * count, 0, 0, 0]
+        assert_one_graph_launch_a_run(simulator, model, count, *options)
+
+
+@pytest.mark.skipif(not SWEEP, reason="it takes long, and WEFT_SWEEP is not set")
+def test_yolov7_is_one_graph_launch(simulator, tmp_path):
+    """On small pictures, since the simulator computes every run."""
+    model, writer = tmp_path / "yolov7.onnx", ROOT / "tests" / "gpu_check" / "write_network.py"
+    subprocess.run([sys.executable, writer, "yolov7", "32", model], check=True)
+    assert_one_graph_launch_a_run(simulator, model, 1, "--precision", "fp16")
 
 
 @on(gpus(2))
