@@ -4,9 +4,12 @@
 #   weft::static              the static one
 #   weft::mpi                 libweft_mpi, with COMPONENTS mpi; it needs MPI's package
 
+# Where /lib is a link to /usr/lib, this file may be found in /lib, but there is no /include.
+get_filename_component(weft_package_folder "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
+
 if(NOT TARGET weft::weft)
-  include(${CMAKE_CURRENT_LIST_DIR}/weft-shared.cmake)
-  include(${CMAKE_CURRENT_LIST_DIR}/weft-static.cmake)
+  include(${weft_package_folder}/weft-shared.cmake)
+  include(${weft_package_folder}/weft-static.cmake)
   add_library(weft::weft INTERFACE IMPORTED)
   target_link_libraries(weft::weft INTERFACE weft::shared)
 
@@ -20,11 +23,11 @@ if(NOT TARGET weft::weft)
   endif()
 endif()
 
-if("mpi" IN_LIST weft_FIND_COMPONENTS AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/weft-mpi.cmake)
+if("mpi" IN_LIST weft_FIND_COMPONENTS AND EXISTS ${weft_package_folder}/weft-mpi.cmake)
   find_package(MPI QUIET COMPONENTS C)
   set(weft_mpi_FOUND ${MPI_C_FOUND})
   if(weft_mpi_FOUND)
-    include(${CMAKE_CURRENT_LIST_DIR}/weft-mpi.cmake)
+    include(${weft_package_folder}/weft-mpi.cmake)
   endif()
 endif()
 

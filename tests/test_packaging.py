@@ -191,7 +191,10 @@ def test_a_program_builds_through_find_package(prefix, tmp_path, language, sourc
     need("cc" if language == "C" else "c++")
     text = "find_package(weft 0.1 REQUIRED)\nfind_package(weft REQUIRED)\n"
     text += program("shared", "weft::weft", source) + program("static", "weft::static", source)
-    configure(tmp_path, text, f"-DCMAKE_PREFIX_PATH={prefix}", language=language)
+    # As in Debian's root folder.
+    (tmp_path / "lib").symlink_to(prefix / "lib")
+    place = prefix if language == "C" else tmp_path
+    configure(tmp_path, text, f"-DCMAKE_PREFIX_PATH={place}", language=language)
     build(tmp_path)
     for name in ("shared", "static"):
         assert needs_libweft(tmp_path / "build" / name) == (name == "shared")
