@@ -71,6 +71,12 @@ static inline bool is_suspect(const Value *value) {
     return value->name && value->uses > 0;
 }
 
+/* ---- distillation.c ---- */
+
+/* The editor has copied the model, and then the teacher, for each of whose values `taught` has what
+ * stands for it. `teacher` is as in Loss. */
+Value *distillation_loss(Editor *editor, const Graph *teacher, Value *const *taught);
+
 /* ---- optimizers.c ---- */
 
 typedef enum { OPTIMIZER_ADAM, OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;

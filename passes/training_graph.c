@@ -1,10 +1,11 @@
 /* Copies the user's graph with variables for what is trained, puts its nodes in or out of training
  * mode, and adds the loss. The result is only ever lowered, so its names need not be unique. */
+#include "passes/loss_nodes.h"
 #include "passes/training.h"
 
 #include <string.h>
 
-enum { OPSET = 17, NORM_MEAN = 3, NORM_INPUTS = 5 };
+enum { NORM_MEAN = 3, NORM_INPUTS = 5 };
 
 typedef struct {
     Editor editor;
@@ -13,32 +14,6 @@ typedef struct {
     bool is_teacher; /* the graph that is being copied */
     Value *random_key;
 } Copier;
-
-static Value *add(Editor *editor, const char *op_type, const Attribute *attribute,
-                  Value *const *inputs, int count) {
-    SourceNode source = {"loss", op_type, "", OPSET, attribute != NULL, attribute};
-    return editor_operator(editor, source, "loss", inputs, count);
-}
-
-#define ADD(editor, op_type, attribute, ...) \
-    add(editor, op_type, attribute, (Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__})))
-
-static Value *cast(Editor *editor, Value *x, DType dtype) {
-    Attribute to = editor_int_attribute(editor, "to", dtype);
-    return ADD(editor, "Cast", &to, x);
-}
-
-static Value *reduce_all(Editor *editor, const char *op_type, Value *x) {
-    Attribute drop_axes = editor_int_attribute(editor, "keepdims", 0);
-    return ADD(editor, op_type, &drop_axes, x);
-}
-
-static Value *scalar(Editor *editor, DType dtype, double number) {
-    Tensor tensor = {dtype, .data = EDITOR_NEW(editor, double, 1)};
-    if (tensor.data)
-        element_set_real(dtype, tensor.data, 0, number);
-    return editor_parameter(editor, "", tensor);
-}
 
 static Value *read_variable(Editor *editor, Variable *variable) {
     Node *node = editor_append(editor, OP_VARIABLE, &(Attrs){.variable = variable}, NULL, 0, 1);
@@ -118,7 +93,7 @@ static void copy_batch_norm(Copier *copier, const Node *node) {
     SourceNode source = {node->attrs.source->name,
                          "BatchNormalization",
                          "",
-                         OPSET,
+                         LOSS_OPSET,
                          COUNT_OF(attributes),
                          attributes};
     Node *made = editor_operator_node(editor, source, inputs, NORM_INPUTS, by_batch ? 3 : 1);
@@ -201,83 +176,10 @@ static Value **copy_teacher(Copier *copier, const Graph *teacher) {
     return values;
 }
 
-/* The tensor as it was before any rounding. */
-static const Value *before_quantizer(const Value *value) {
-    const Value *integers =
-        source_is(value->node, "DequantizeLinear") ? source_input(value->node, 0) : NULL;
-    const Value *real = integers && source_is(integers->node, "QuantizeLinear")
-                            ? source_input(integers->node, 0)
-                            : NULL;
-    return real ? real : value;
-}
-
-/* By value: what a layer reads of another's work, and what the last layers give. Nothing after a
- * selection counts, since the two models may select other rows. */
-static const bool *find_block_ends(Editor *editor, const Graph *graph) {
-    static const char *const selections[] = {"ArgMax",  "ArgMin", "Compress", "NonMaxSuppression",
-                                             "NonZero", "TopK",   NULL};
-    enum { FOLLOWS_LAYER = 1, FOLLOWS_SELECTION = 2 };
-    bool *ends = EDITOR_SCRATCH(editor, bool, graph->value_count);
-    bool *feeds_layer = EDITOR_SCRATCH(editor, bool, graph->value_count);
-    int *past = EDITOR_SCRATCH(editor, int, graph->value_count);
-    for (int n = 0; n < graph->node_count && !editor->failed; n++) {
-        const Node *node = graph->nodes[n];
-        int flags =
-            is_layer(node) * FOLLOWS_LAYER | source_is_among(node, selections) * FOLLOWS_SELECTION;
-        for (int i = 0; i < node->input_count; i++)
-            flags |= node->inputs[i] ? past[node->inputs[i]->id] : 0;
-        for (int i = 0; i < node->output_count; i++)
-            past[node->outputs[i].id] = flags;
-    }
-    for (int n = graph->node_count - 1; n >= 0 && !editor->failed; n--) {
-        const Node *node = graph->nodes[n];
-        bool feeds = false;
-        for (int i = 0; i < node->output_count; i++)
-            feeds |= feeds_layer[node->outputs[i].id];
-        if (is_layer(node) && source_input(node, 0) && past[node->outputs->id] == FOLLOWS_LAYER &&
-            (feeds || !has_written_weights(node))) {
-            const Value *read = before_quantizer(node->inputs[0]);
-            ends[read->id] |= past[read->id] == FOLLOWS_LAYER;
-            ends[node->outputs->id] |= !feeds;
-            feeds = true;
-        }
-        for (int i = 0; i < node->input_count; i++)
-            if (node->inputs[i])
-                feeds_layer[node->inputs[i]->id] |= feeds;
-    }
-    return ends;
-}
-
-static Value *add_term(Editor *editor, Value *sum, Value *term) {
-    return sum ? ADD(editor, "Add", NULL, sum, term) : term;
-}
-
-static Value *distillation_loss(Copier *copier) {
-    Editor *editor = &copier->editor;
-    const Graph *graph = copier->training->graph, *given = copier->training->loss.teacher;
-    Value **taught = copy_teacher(copier, given ? given : graph), *sum = NULL;
-    const bool *ends = find_block_ends(editor, graph);
-    for (int n = 0; n < graph->node_count && !editor->failed; n++) {
-        const Node *node = graph->nodes[n];
-        for (const Value *own = node->outputs; own < node->outputs + node->output_count; own++) {
-            const Value *other = !ends[own->id] ? NULL
-                                 : given        ? source_value(given, own->name)
-                                                : own;
-            if (!other)
-                continue;
-            Value *error =
-                ADD(editor, "Sub", NULL, cast(editor, editor->values[own->id], DTYPE_F32),
-                    cast(editor, taught[other->id], DTYPE_F32));
-            sum =
-                add_term(editor, sum,
-                         reduce_all(editor, "ReduceMean", ADD(editor, "Mul", NULL, error, error)));
-        }
-    }
-    if (!sum && !editor->failed)
-        editor->failed =
-            !FAIL(editor->error, STATUS_BAD_MODEL,
-                  "distill: the model and its teacher have no layer's result under one name");
-    return sum;
+static Value *distill(Copier *copier) {
+    const Graph *given = copier->training->loss.teacher;
+    Value **taught = copy_teacher(copier, given ? given : copier->training->graph);
+    return distillation_loss(&copier->editor, given, taught);
 }
 
 /* ---- The other losses ---- */
@@ -315,8 +217,7 @@ static Value *add_loss(Copier *copier) {
         return reduce_all(editor, "ReduceMean", editor->values[loss->value->id]);
     if (loss->kind == LOSS_CROSS_ENTROPY)
         return cross_entropy(copier);
-    return loss->kind == LOSS_DISTILL ? distillation_loss(copier)
-                                      : external_loss(copier, loss->gradients);
+    return loss->kind == LOSS_DISTILL ? distill(copier) : external_loss(copier, loss->gradients);
 }
 
 static int add_probes(Editor *editor, const Graph *graph, Value **outputs) {
