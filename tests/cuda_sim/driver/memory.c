@@ -169,7 +169,8 @@ static CUresult obtain(size_t bytes, bool is_pinned, const char *function, void 
     if (is_exhausted(wanted.gpu, bytes, is_pinned) || !map(&wanted))
         return CUDA_ERROR_OUT_OF_MEMORY;
     watch_signals();
-    poison(wanted.contents, bytes < MOST_POISON ? bytes : MOST_POISON);
+    if (!computes_nothing())
+        poison(wanted.contents, bytes < MOST_POISON ? bytes : MOST_POISON);
 
     size_t rank = rank_of(wanted.mapping);
     allocations = grow(allocations, allocation_count, sizeof(Allocation *));

@@ -199,7 +199,8 @@ static void check_limits(const Grid *grid) {
 static void run_launch(void *context) {
     const Launch *launch = context;
     handle_check(launch->function->module, module_kind, launch->function->name);
-    grid_run(&launch->grid, launch->arguments);
+    if (!computes_nothing())
+        grid_run(&launch->grid, launch->arguments);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y,

@@ -63,6 +63,10 @@ uint64_t setting(const char *name, uint64_t otherwise) {
     return value;
 }
 
+bool computes_nothing(void) {
+    return setting("CUDA_SIM_DRY_RUN", 0) != 0;
+}
+
 uint64_t random_bits(void) {
     static uint64_t state;
     if (!state)

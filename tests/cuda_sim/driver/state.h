@@ -37,6 +37,9 @@ void *grow(void *array, size_t count, size_t item_bytes);
 /* An environment variable's number. */
 uint64_t setting(const char *name, uint64_t otherwise);
 
+/* Whether CUDA_SIM_DRY_RUN is set: kernels are launched but not run, and fresh memory is zero. */
+bool computes_nothing(void);
+
 /* From the sequence that CUDA_SIM_SEED starts. */
 uint64_t random_bits(void);
 uint32_t random_below(uint32_t limit);
