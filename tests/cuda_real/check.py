@@ -4,6 +4,10 @@ The unchanged command runs each model once on the simulated driver. The real cuD
 engines and builds the plans, which compute nothing, and then loads them again from weft's cache.
 The real NVRTC builds each of weft's own kernels for sm_80, sm_90 and sm_100. The check fails if
 cuDNN refuses any call, or if a kernel does not build or spills registers.
+
+With --train, the run is a step of distillation: the float model and its quantized copy, the data
+and weight gradients of every layer, and the optimizer. Then no kernel computes anything, and the
+check also fails if a convolution or its gradient goes to one of weft's own kernels.
 """
 
 import argparse
@@ -90,6 +94,15 @@ def build_planning_cudnn(toolkit: Path, folder: Path) -> Path:
     return library
 
 
+def run(*command: object) -> str:
+    """Gives its standard error."""
+    words = list(map(str, command))
+    done = subprocess.run(words, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(f"{' '.join(words)}\n{done.stderr}")
+    return done.stderr
+
+
 class Checker:
     def __init__(self, weft: Path, toolkit: Path, folder: Path, cudnn: Path | None = None) -> None:
         builtins, nvrtc, its_cudnn = find_libraries(toolkit)
@@ -107,15 +120,15 @@ class Checker:
             "WEFT_CACHE": work / "cache",
             "CUDA_SIM_DUMP": work / "kernels",
             "CUDA_SIM_REPORT": work / "counters.json",
+            # What the plans leave unwritten would be NaN, which ends a step before its update.
+            "CUDA_SIM_DRY_RUN": int(arguments[0] == "train"),
         }
         command = [SIMULATE, "env", *(f"{key}={value}" for key, value in settings.items())]
         command += [self.weft, *arguments, "--devices", "cuda:0", "--precision", report.precision]
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-        if done.returncode != 0:
-            raise SystemExit(f"{' '.join(map(str, command))}\n{done.stderr}")
+        messages = run(*command)
         counters = Counter(json.loads((work / "counters.json").read_text()))
         if counters["real_refusals"]:
-            report.faults.append(done.stderr)
+            report.faults.append(messages)
         return counters
 
     def check_kernels(self, report: Report, dumps: Path) -> None:
@@ -125,18 +138,32 @@ class Checker:
             report.faults += self.kernel_faults[program.name]
             report.kernels += 1
 
-    def check(self, model: Path, inputs: Path, precision: str) -> Report:
+    def training_step(self, model: Path, inputs: Path, work: Path) -> list[str | Path]:
+        """The arguments for one, after calibration on the CPU."""
+        quantized = work / "quantized.onnx"
+        run(self.weft, "quantize", model, "--data", inputs, "--float-weights", "-o", quantized)
+        step = "--loss", "distill", "--learn-scales", "--steps", "1"
+        return ["train", quantized, "--data", inputs, *step, "-o", work / "trained.onnx"]
+
+    def check(self, model: Path, inputs: Path, precision: str, trains: bool) -> Report:
         is_named = model.stem != "model"
         report = Report(model.stem if is_named else model.parent.name, precision)
         work = Path(tempfile.mkdtemp(dir=self.folder))
         trace = work / "trace.json"
-        counters = self.run_weft(report, work, "run", model, "-i", inputs, "--trace", trace)
+        first: list[str | Path] = ["run", model, "-i", inputs]
+        second: list[str | Path] = ["inspect", model, "-i", inputs]
+        if trains:
+            first = second = self.training_step(model, inputs, work)
+        counters = self.run_weft(report, work, *first, "--trace", trace)
         report.plans, report.launches = counters["real_plans_built"], counters["launches"]
         report.staged = counters["real_staged_executions"]
         count_steps(report, trace)
+        declined = [name for name in report.steps if re.match("(?!cudnn).*conv", name)]
+        if trains and declined:
+            report.faults.append(f"cuDNN has no engine for the work of {', '.join(declined)}")
         plans = (path.read_text("latin-1") for path in (work / "cache").glob("cudnn-*"))
         report.tiles = sorted({tile for plan in plans for tile in TILE.findall(plan)})
-        again = self.run_weft(report, work, "inspect", model, "-i", inputs)
+        again = self.run_weft(report, work, *second)
         if again["real_plans_built"]:
             report.faults.append(f"{again['real_plans_built']} plans did not come from the cache")
         self.check_kernels(report, work / "kernels")
@@ -176,6 +203,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="with NAME.npz or inputs.npz beside")
     parser.add_argument("--precision", default="fp32,fp16", help="a list; default: fp32,fp16")
+    parser.add_argument("--train", action="store_true", help="check a step of distillation")
     parser.add_argument("--weft", type=Path, default=os.environ.get("WEFT", ROOT / "build/weft"))
     parser.add_argument("--toolkit", type=Path, default=TOOLKIT, help="with cuDNN and NVRTC")
     parser.add_argument("--cudnn", type=Path, help="another libcudnn.so.9 than the toolkit's")
@@ -185,14 +213,18 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    runs = [(model, inputs_of(model)) for model in options.models]
+    pairs = [(model, inputs_of(model)) for model in options.models]
     with tempfile.TemporaryDirectory() as folder:
         try:
             checker = Checker(options.weft, options.toolkit, Path(folder), options.cudnn)
         except FileNotFoundError as missing:
             raise SystemExit(missing) from None
         precisions = options.precision.split(",")
-        reports = [checker.check(*run, precision) for run in runs for precision in precisions]
+        reports = [
+            checker.check(*pair, precision, options.train)
+            for pair in pairs
+            for precision in precisions
+        ]
     if options.json:
         print(json.dumps([asdict(report) for report in reports], indent=1))
     else:

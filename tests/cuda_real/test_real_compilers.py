@@ -24,13 +24,14 @@ def libraries():
         pytest.skip(str(missing))
 
 
-def report_of(folder, text, shapes, precision, own=0):
+def report_of(folder, text, shapes, precision, *options, own=0):
     """`shapes` are those of the input x and of the weights."""
     random = np.random.default_rng(0)
     arrays = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
     np.savez(folder / "inputs.npz", x=arrays.pop("x"))
     model = model_file(parse_model(text, arrays, opset=23), folder)
     command = [sys.executable, HERE / "check.py", model, "--precision", precision, "--json"]
+    command += options
     done = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)[0]
@@ -123,6 +124,21 @@ QUANTIZED = """g (float[1,16,8,8] x) => (float[1,16,8,8] y, float[1,16,8,8] side
 def test_symmetric_int8_fuses_whole_layers(tmp_path):
     shapes = {"x": (1, 16, 8, 8), "w": (16, 16, 3, 3), "b": 16}
     assert check(tmp_path, QUANTIZED, shapes, "fp32", own=1) == {"cudnn_integer_conv": 2}
+
+
+TWO_LAYERS = """g (float[1,16,8,8] x) => (float[1,16,4,4] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, w)
+    r = Relu(a)
+    y = Conv<strides = [2, 2]>(r, v)
+}"""
+
+
+def test_a_step_of_distillation_gets_all_its_plans(tmp_path):
+    shapes = {"x": (1, 16, 8, 8), "w": (16, 16, 3, 3), "v": (16, 16, 1, 1)}
+    kernels = check(tmp_path, TWO_LAYERS, shapes, "fp32", "--train")
+    assert kernels.pop("cudnn_conv", 0) + kernels.pop("cudnn_unfused_conv", 0) == 2
+    parts = "integer_conv", "conv_transpose", "conv_weight_gradient"
+    assert kernels == {f"cudnn_{part}": 2 for part in parts}
 
 
 def test_weight_gradients_get_plans(tmp_path):
