@@ -110,12 +110,15 @@ static void describe_stored(Json *json, const char *key, Stored stored, const Ta
 
 static void describe_flops(Json *json, const GraphEstimate *estimate) {
     double flops = 0;
+    bool vary = false;
     int unknown = 0;
     for (int n = 0; n < estimate->graph->node_count; n++) {
         flops += estimate->nodes[n].flops;
+        vary |= estimate->nodes[n].flops_vary;
         unknown += estimate->graph->nodes[n]->op == OP_SOURCE && !estimate->nodes[n].is_lowered;
     }
     json_put_count(json, "flops", flops);
+    json_put_bool(json, "flops_estimated", vary);
     json_put_integer(json, "unknown_nodes", unknown);
 }
 

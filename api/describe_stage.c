@@ -32,7 +32,16 @@ static void describe_precision(Json *json, const Node *node) {
         json_put_string(json, "precision", dtype_name(node->outputs->type.dtype));
 }
 
+/* The first origin of a quantized layer is only the DequantizeLinear before it. */
+static const char *telling_name(Origins origins) {
+    for (int i = 0; i < origins.count; i++)
+        if (strcmp(origins.nodes[i]->op_type, "DequantizeLinear") != 0)
+            return origins.nodes[i]->name;
+    return origins.count > 0 ? origins.nodes[0]->name : NULL;
+}
+
 static void describe_origins(Json *json, Origins origins) {
+    json_put_any_string(json, "name", telling_name(origins));
     json_begin_array(json, "origins");
     for (int i = 0; i < origins.count; i++)
         json_put_string(json, NULL, origins.nodes[i]->name);
@@ -154,10 +163,12 @@ static void describe_graph(const Describer *describer, const Graph *graph,
 static void describe_devices(const Describer *describer, const Graph *graph,
                              const MemoryNeeds *needs) {
     double flops[MAX_DEVICES] = {0}, integer_flops[MAX_DEVICES] = {0};
+    bool has_sizes[MAX_DEVICES] = {0};
     for (int n = 0; n < graph->node_count; n++) {
         const Node *node = graph->nodes[n];
         if (node->device == HOST)
             continue;
+        has_sizes[node->device] |= node_has_sizes(node);
         double own = flops_of_run(node, describer->real);
         flops[node->device] += own;
         integer_flops[node->device] += is_integer_contraction(node->op) ? own : 0;
@@ -169,6 +180,7 @@ static void describe_devices(const Describer *describer, const Graph *graph,
         json_put_string(json, "name", describer->devices->devices[device]->name);
         json_put_count(json, "flops", flops[device]);
         json_put_count(json, "integer_flops", integer_flops[device]);
+        json_put_flag(json, "run_time_sizes", has_sizes[device]);
         if (needs) {
             json_put_count(json, "weight_bytes", (double)needs[device].weights);
             json_put_count(json, "arena_bytes", (double)needs[device].arena);

@@ -11,6 +11,7 @@ typedef struct {
     int64_t start;
     TimingVisitor *visit;
     void *context;
+    const Block *block; /* of the step that is being visited */
 } Tracer;
 
 static int track_of(int device, int stream) {
@@ -21,6 +22,7 @@ static void visit_actions(Tracer *tracer, const Block *block,
                           void (*visit)(Tracer *tracer, const Step *step)) {
     for (int i = 0; i < block->step_count; i++) {
         const Step *step = block->steps[i];
+        tracer->block = block;
         if (step->kind == STEP_BRANCH)
             visit_actions(tracer, step->taken, visit);
         else if (step->active)
@@ -98,6 +100,17 @@ static Shape real_shape(const Tracer *tracer, const Step *step) {
         .type.shape;
 }
 
+/* The node's id, behind the `if` and the branch of each block around it. The copy of a branch's
+ * result counts as the `if`. */
+static void write_node_path(Text *text, const Block *block, const Step *step) {
+    if (block->parent)
+        write_node_path(text, block->parent, block->caller);
+    if (!block->parent)
+        text_format(text, "%d", step->node->id);
+    else if (step->tag < block->graph->node_count)
+        text_format(text, ", %d, %d", block->caller->branches[1] == block, step->node->id);
+}
+
 bool is_placement_work(const Node *node) {
     return op_descriptor(node->op)->flags & OP_IS_MOVE || node->op == OP_ROUTE;
 }
@@ -132,6 +145,8 @@ static void write_event(Tracer *tracer, const Step *step) {
         text_append(text, i > 0 ? ", " : "");
         text_quote(text, origins.nodes[i]->op_type);
     }
+    text_append(text, "], \"node\": [");
+    write_node_path(text, tracer->block, step);
     text_append(text, "], \"kernel\": ");
     text_quote(text, kernel_name(step));
     text_format(text, ", \"flops\": %.0f}}", real_flops(tracer, step));

@@ -72,12 +72,13 @@ static bool has_known_inputs(void *context, const WatchedNode *watched) {
     return known;
 }
 
-static double flops_since(const Graph *core, int first) {
-    double flops = 0;
-    for (int i = first; i < core->node_count; i++)
-        if (core->nodes[i]->output_count > 0 && !core->nodes[i]->outputs->frozen)
-            flops += node_flops(core->nodes[i]);
-    return flops;
+static void count_flops(const Graph *core, NodeEstimate *own) {
+    for (int i = own->first_core_node; i < core->node_count; i++) {
+        const Node *node = core->nodes[i];
+        double flops = node->output_count > 0 && !node->outputs->frozen ? node_flops(node) : 0;
+        own->flops += flops;
+        own->flops_vary |= flops > 0 && (node_has_sizes(node) || node_graph_count(node) > 0);
+    }
 }
 
 static void forgive_failure(Estimator *estimator, Builder *b, NodeEstimate *node) {
@@ -113,7 +114,7 @@ static void note_results(void *context, const WatchedNode *watched) {
     if (watched->b->failed)
         forgive_failure(estimator, watched->b, own);
     if (own->is_lowered)
-        own->flops = flops_since(watched->b->graph, own->first_core_node);
+        count_flops(watched->b->graph, own);
     for (const Value *result = node->outputs; result < node->outputs + node->output_count; result++)
         estimate->values[result->id] = own->is_lowered
                                            ? estimate_operand(&watched->operands[result->id])

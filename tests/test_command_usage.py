@@ -233,15 +233,13 @@ def test_inspect_shows_every_stage():
         assert ("# assumed N=1" in header) == (stage != "load")
         assert header.endswith(f"# after   {stage}")
         assert "add" in graph.lower()
-    assert weft("inspect", "model.onnx").stdout == texts[-1]
 
 
 def test_inspect_shows_an_unsupported_model():
     model = use(parse_model(UNSUPPORTED))
     loaded = weft("inspect", model, "--after", "load").stdout
     assert "Warp" in loaded
-    done = weft("inspect", model, status=1)
-    assert done.stdout == loaded
+    done = weft("inspect", model, "--after", "plan", status=1)
     assert "Warp" in done.stderr
     assert "Woof" in done.stderr
     assert weft("run", model, status=1).stderr == done.stderr

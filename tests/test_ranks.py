@@ -121,7 +121,7 @@ def test_bench_and_inspect_speak_once():
     assert (figures["devices"], figures["runs"]) == (3, 3)
     assert figures["threads"] <= max(3, len(os.sched_getaffinity(0)))
     listing = weft("inspect", *arguments, ranks=3).stdout
-    assert listing.count("# after") == 1
+    assert listing.count("opsets") == 1
     assert "rank2/cpu" in listing
 
 

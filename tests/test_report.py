@@ -8,7 +8,9 @@ TWO = "cpu:0,cpu:1"
 
 
 def report(text, folder, *options):
-    listing = weft("inspect", model_file(parse_model(text), folder), *options).stdout
+    listing = weft(
+        "inspect", model_file(parse_model(text), folder), "--after=plan", *options
+    ).stdout
     return listing.rsplit("\n\n", 1)[1].splitlines()
 
 
@@ -37,7 +39,7 @@ def test_a_gather_has_its_reason_and_bytes(tmp_path):
 def test_routed_rows_are_estimated_from_their_total():
     folder = ROOT / "tests" / "cases" / "rois"
     arguments = folder / "model.onnx", "-i", folder / "inputs.npz", "--devices", TWO
-    listing = weft("inspect", *arguments).stdout
+    listing = weft("inspect", *arguments, "--after=plan").stdout
     assert '"images": 5 samples on axis 0' in weft("inspect", *arguments, "--after=place").stdout
     # The second device has 2 of the 5 pictures, and so about 5 of the 13 rows of 4 floats.
     assert re.search(r"Gather of \[s\d+,4\] to cpu:0 moves about 80 bytes", listing)
@@ -48,5 +50,8 @@ def test_an_idle_device_is_named_with_the_cause():
     arguments = folder / "model.onnx", "-i", folder / "inputs.npz", "--devices"
     cause = "cpu:3 idles: there are 3 samples for 4 devices"
     assert cause in weft("run", *arguments, f"{TWO},cpu:2,cpu:3").stderr
-    assert f"# {cause}\n" in weft("inspect", *arguments, f"{TWO},cpu:2,cpu:3").stdout
+    assert (
+        f"# {cause}\n" in weft("inspect", *arguments, f"{TWO},cpu:2,cpu:3", "--after=plan").stdout
+    )
+    assert cause in weft("inspect", *arguments, f"{TWO},cpu:2,cpu:3").stdout
     assert weft("run", *arguments, f"{TWO},cpu:2").stderr == ""

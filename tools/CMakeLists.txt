@@ -5,6 +5,8 @@ add_executable(weft_command ${sources})
 target_include_directories(weft_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(weft_command PRIVATE weft PkgConfig::COMMAND_LIBRARIES Threads::Threads
                                            ${CMAKE_DL_LIBS} m)
+add_subdirectory(weft/inspect)
+target_link_libraries(weft_command PRIVATE weft_inspect)
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft
                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

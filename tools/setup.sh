@@ -7,7 +7,8 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 # What building the library and the command takes.
 # shellcheck disable=SC2034 # read by the scripts that source this one
 build_packages=(gcc libc6-dev make cmake pkg-config python3-pip protobuf-c-compiler
-    libprotobuf-c-dev libzip-dev libpng-dev libjpeg-dev libjansson-dev libopenmpi-dev openmpi-bin)
+    libprotobuf-c-dev libzip-dev libpng-dev libjpeg-dev libjansson-dev libopenmpi-dev openmpi-bin
+    graphviz)
 
 say() {
     printf '== %s\n' "$*" >&2
@@ -31,6 +32,7 @@ is_present() {
     libcmocka-dev) pkg-config --exists cmocka ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libopenmpi-dev) command -v mpicc ;;
+    graphviz) command -v dot ;;
     openmpi-bin) command -v mpirun ;;
     lib*-dev) pkg-config --exists "${1%-dev}" ;;
     *) command -v "$1" ;;

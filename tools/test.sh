@@ -18,6 +18,7 @@ esac
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 need_packages "${build_packages[@]}" libcmocka-dev python3-venv
+(need_packages chromium) || say "Without Chromium the tests of the page are skipped"
 need_python_packages tests/requirements.txt
 
 folder=build${sanitizers:+-${sanitizers//,/-}}

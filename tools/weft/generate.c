@@ -148,7 +148,9 @@ bool generate_inputs(const Arguments *arguments, const weft_model *model, Genera
         ok = add_given_shape(&generator, shapes->items[i]);
     for (size_t i = 0; ok && i < weft_model_input_count(model); i++) {
         const weft_port *port = weft_model_input(model, i);
-        if (!bindings_find(inputs, weft_port_name(port)))
+        bool is_known = weft_port_type(port) != WEFT_UNDEFINED && weft_port_rank(port) >= 0;
+        if (!bindings_find(inputs, weft_port_name(port)) &&
+            (is_known || generation != KNOWN_SHAPES))
             ok = add_declared_shape(&generator, port);
     }
     *assumed = builder_finish(&builder);

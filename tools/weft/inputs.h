@@ -8,7 +8,8 @@
 
 bool read_inputs(const Arguments *arguments, const weft_model *model, Bindings *inputs);
 
-typedef enum { WITH_VALUES, SHAPES_ONLY } Generation;
+/* The last gives shapes too, but leaves out an input whose type or rank is not known. */
+typedef enum { WITH_VALUES, SHAPES_ONLY, KNOWN_SHAPES } Generation;
 
 /* Adds the inputs that are still missing, shaped by --shape or else by the model. `*assumed` lists
  * the open sizes that were chosen ("batch=1, height=224") or is empty; the caller always frees it.

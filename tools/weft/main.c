@@ -45,11 +45,14 @@ static const Command COMMANDS[] = {
      "  weft bench model.onnx -i inputs.npz --runs 100 --json\n"
      "  weft bench model.onnx --profile\n"},
     {"inspect", FOR_INSPECT, inspect_command, " MODEL [-i [NAME=]FILE... | --shape ...] [OPTIONS]",
-     "Show a model's graph at any stage of compilation",
-     "Prints the model's inputs and outputs, and its graph after one stage of compilation. Nothing "
-     "is run. A model that weft cannot run is shown as loaded, followed by what is missing.",
-     "  weft inspect model.onnx --after load\n"
-     "  weft inspect model.onnx --shape images=4x3x640x640 --devices cpu:0,cpu:1\n"},
+     "Sum a model up, or show its graph at any stage of compilation",
+     "Prints a model's inputs, outputs, operators, parameters, FLOPs and memory, how much is "
+     "quantized, and what weft lacks to run it. With several devices it also tells how the work is "
+     "divided. Only --profile runs the model.",
+     "  weft inspect model.onnx\n"
+     "  weft inspect model.onnx --shape images=4x3x640x640 --devices cpu:0,cpu:1\n"
+     "  weft inspect model.onnx --html model.html --profile\n"
+     "  weft inspect model.onnx --after fuse\n"},
     {"annotate", FOR_ANNOTATE, annotate_command,
      " MODEL [-i [NAME=]FILE... | --shape ...] -o OUT.onnx [OPTIONS]",
      "Write a model with its placement as ONNX's annotations",

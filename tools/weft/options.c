@@ -92,9 +92,10 @@ const Option OPTIONS[OPTION_COUNT] = {
     [OPTION_EXTERNAL_DATA] = {"external-data", NULL, GROUP_MAIN, FOR_CALIBRATION | FOR_ANNOTATE,
                               "Write the weights to a second file, FILE.data. Default: only if the "
                               "model would pass 2 GB."},
-    [OPTION_ALL] = {"all", NULL, GROUP_MAIN, FOR_RUN | FOR_BENCH | FOR_COMPARE | FOR_TRAIN,
-                    "Print every value of an output, or every node of a profile, however many.",
-                    .data_help = "Print every tensor and layer, however many."},
+    [OPTION_ALL] =
+        {"all", NULL, GROUP_MAIN, FOR_RUN | FOR_BENCH | FOR_INSPECT | FOR_COMPARE | FOR_TRAIN,
+         "Print every value of an output, and every entry of a profile or summary, however many.",
+         .data_help = "Print every tensor and layer, however many."},
     [OPTION_ROW_COUNTS] =
         {"row-counts", NULL, GROUP_MAIN, FOR_RUN,
          "With --rebatch, add NAME:rows for each output: how many of its rows each sample gave."},
@@ -122,13 +123,20 @@ const Option OPTIONS[OPTION_COUNT] = {
                        "Untimed runs after the first. Default: as many as fit in 0.2 seconds, and "
                        "at least 2.",
                        &COUNT},
-    [OPTION_PROFILE] = {"profile", NULL, GROUP_MAIN, FOR_BENCH,
-                        "Then time each node in further runs, and list time, share and GFLOP/s by "
-                        "node, operator type and device."},
-    [OPTION_JSON] = {"json", NULL, GROUP_MAIN, FOR_BENCH | FOR_COMPARE,
+    [OPTION_PROFILE] =
+        {"profile", NULL, GROUP_MAIN, FOR_BENCH | FOR_INSPECT,
+         "Time each node in further runs. bench lists time, share and GFLOP/s by node, operator "
+         "type and device; inspect --html adds a timeline of streams and memory."},
+    [OPTION_JSON] = {"json", NULL, GROUP_MAIN, FOR_BENCH | FOR_COMPARE | FOR_INSPECT,
                      "Print the figures as a JSON object."},
     [OPTION_AFTER] = {"after", "STAGE", GROUP_MAIN, FOR_INSPECT,
-                      "Show the graph as this stage leaves it. Default: the last."},
+                      "Show the graph as this stage leaves it: in text form, or as --json, --dot "
+                      "or --html say."},
+    [OPTION_DOT] = {"dot", NULL, GROUP_MAIN, FOR_INSPECT,
+                    "Print the graph as Graphviz text, with its devices."},
+    [OPTION_HTML] =
+        {"html", "FILE", GROUP_MAIN, FOR_INSPECT,
+         "Write a page that shows every stage and needs no network. Graphviz must be installed."},
 
     [OPTION_EPOCHS] = {"epochs", "N", GROUP_MAIN, FOR_TRAIN,
                        "Passes over the data, in place of --steps. Default: 1.", &POSITIVE},
