@@ -106,8 +106,8 @@ static bool add_configuration(Model *model, const Configuration *added) {
 
 static void note_coverage(DataJob *job, const Compiled *compiled,
                           const Configuration *configuration, const Coverage *coverage) {
-    data_job_note(job, "configuration \"%s\": sharding specs for %d of %d nodes",
-                  configuration->name, coverage->with_specs, coverage->nodes);
+    data_job_note(job, "configuration \"%s\": sharding specs for %d of %d nodes, and %d need none",
+                  configuration->name, coverage->with_specs, coverage->nodes, coverage->without_work);
     if (coverage->stages > 0)
         data_job_note(job, "configuration \"%s\": a pipeline of %d stages", configuration->name,
                       coverage->stages);

@@ -9,6 +9,7 @@ typedef struct {
     Coverage *coverage;
     ShardedFactor batch; /* as the model declares it */
     int *stages;         /* by node; null if there is no pipeline */
+    int stage_count;
 } Writer;
 
 static int count_devices(DeviceSet devices) {
@@ -31,9 +32,31 @@ static int count_stages(const Annotator *annotator) {
     return count_devices(all) > 1 ? annotator->compiler->passes.device_count : 1;
 }
 
+/* Whether the node was folded into a later one, as a DequantizeLinear is into each of its layers. */
+static bool is_folded_forward(const Annotator *annotator, const Whereabouts *place) {
+    const Whereabouts *leader = owner_of(annotator, principal_origin(place->heaviest->origins));
+    return leader && leader->source->id > place->source->id;
+}
+
+/* What has no place of its own must not come after any of its readers. */
+static void advance_shared_nodes(Writer *writer) {
+    const Graph *graph = writer->editor.old;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const Node *reader = graph->nodes[n];
+        for (int i = 0; i < reader->input_count; i++) {
+            if (!reader->inputs[i])
+                continue;
+            int maker = reader->inputs[i]->node->id;
+            const Whereabouts *place = &writer->annotator->nodes[maker];
+            if (!place->heaviest || is_folded_forward(writer->annotator, place))
+                writer->stages[maker] = (int)min_int(writer->stages[maker], writer->stages[n]);
+        }
+    }
+}
+
 static void find_stages(Writer *writer) {
     const Graph *graph = writer->editor.old;
-    int count = count_stages(writer->annotator);
+    int count = writer->stage_count = count_stages(writer->annotator);
     writer->stages = count > 1 ? EDITOR_SCRATCH(&writer->editor, int, graph->node_count) : NULL;
     if (!writer->stages)
         return;
@@ -44,6 +67,7 @@ static void find_stages(Writer *writer) {
         used |= heaviest ? only_device(writer->stages[n]) : 0;
     }
     infer_stages(graph, writer->stages);
+    advance_shared_nodes(writer);
     writer->coverage->stages = count_devices(used);
 }
 
@@ -151,7 +175,10 @@ static void add_specs(Writer *writer, const Whereabouts *place, Form form, Annot
 static void annotate_node(Writer *writer, const Node *node, Annotation annotation) {
     const Whereabouts *place = &writer->annotator->nodes[node->id];
     Coverage *coverage = writer->coverage;
-    Form form = form_of(writer->annotator, place);
+    bool is_elsewhere = writer->stages && place->devices &&
+                        __builtin_ctzll(place->devices) % writer->stage_count != annotation.stage;
+    Form form = is_elsewhere ? FORM_NONE : form_of(writer->annotator, place);
+    coverage->without_work += form == FORM_NONE;
     if (form == FORM_WHOLE || form == FORM_CUT)
         add_specs(writer, place, form, &annotation);
     if (form == FORM_IRREGULAR && coverage->irregular++ == 0)

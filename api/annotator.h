@@ -51,7 +51,7 @@ bool find_cuts(Annotator *annotator, Error *error);
 
 /* What has been expressed, and what could not be. */
 typedef struct {
-    int nodes, with_specs, stages;
+    int nodes, with_specs, without_work, stages;
     int irregular;
     const SourceNode *first_irregular;
     bool has_uneven_shards;

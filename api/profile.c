@@ -100,7 +100,7 @@ static void add_timing(void *context, const StepTiming *timing) {
     add_to_series(profiler, number, timing);
     add_to_series(profiler, profiler->profile.row_count + timing->device, timing);
     ProfileRow *row = &profiler->profile.rows[number];
-    if (timing->node->op == row->op && (!row->kernel || timing->flops > row->kernel_flops)) {
+    if (!row->kernel || timing->flops > row->kernel_flops) {
         row->kernel = timing->kernel;
         row->kernel_flops = timing->flops;
     }

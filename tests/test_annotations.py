@@ -11,6 +11,7 @@ from conftest import (
     device_list,
     model_file,
     parse_model,
+    relative_error,
     run_model,
     run_reference,
     weft,
@@ -298,6 +299,25 @@ def annotate(model, inputs, folder, devices, *options, **settings):
     return written, said
 
 
+def check_shards(model, inputs, axis=0):
+    """Each device's shard, as the specs cut it, is what ONNX Runtime computes from that device's
+    samples alone. It holds where the samples do not mix. Gives the number of specs."""
+    wholes = every_tensor(model, inputs) | inputs
+    halves = [{name: np.split(x, 2, axis)[half] for name, x in inputs.items()} for half in (0, 1)]
+    parts = [every_tensor(model, half) | half for half in halves]
+    annotations = [entry for node in model.graph.node for entry in node.device_configurations]
+    cut = [spec for entry in annotations for spec in entry.sharding_spec if spec.sharded_dim]
+    for spec in cut:
+        (dim,), whole = spec.sharded_dim, wholes[spec.tensor_name]
+        lengths = [f.dim_value if f.num_shards == 1 else -1 for f in dim.simple_sharding]
+        factored = whole.reshape(*whole.shape[: dim.axis], *lengths, *whole.shape[dim.axis + 1 :])
+        shards = np.split(factored, 2, dim.axis + lengths.index(-1))
+        for shard, part in zip(shards, parts, strict=True):
+            expected = part[spec.tensor_name]
+            assert relative_error(shard.reshape(expected.shape), expected) < 1e-4, spec.tensor_name
+    return len(cut)
+
+
 TWO, BATCH = [[0], [1]], [("batch", 2)]
 
 
@@ -320,6 +340,12 @@ def test_a_split_is_written_along_the_model_s_own_axes(tmp_path):
         node.domain = ""
     assert list(written.graph.node) == list(model.graph.node)
     assert (written.doc_string, written.graph.initializer[-1].name) == ("mine", "unread")
+
+
+def test_the_shards_are_those_that_each_device_s_samples_give(tmp_path):
+    inputs = {"x": PICTURES["x"][:4]}
+    written, _ = annotate(NETWORK, inputs, tmp_path, device_list(2))
+    assert check_shards(written, inputs) > 2 * len(NETWORK.graph.node)
 
 
 def test_specs_follow_the_samples_to_other_axes_and_into_sums(tmp_path):
@@ -374,6 +400,22 @@ def test_a_written_pipeline_loads_back_to_the_same_stages(tmp_path, count, optio
         assert devices_of(before, name) == devices_of(after, name) == {stages[name]}
     again, _ = annotate(written, PICTURES, tmp_path, devices)
     assert stages_of(again) == stages and len(again.configuration) == 1
+
+
+def test_a_dequantization_that_two_stages_share_is_in_the_first(tmp_path):
+    model = parse_model(
+        """g (float[batch,16] x) => (float[batch,16] a, float[batch,64] y) {
+            q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)
+            u = DequantizeLinear(small, scale)  a = MatMul(d, u)
+            v = DequantizeLinear(large, scale)  y = MatMul(d, v)
+        }""",
+        {"scale": np.float32(0.25), "zero": np.uint8(128)}
+        | {"small": np.eye(16, dtype=np.int8), "large": np.eye(16, 64, dtype=np.int8)},
+    )
+    written, _ = annotate(
+        staged(named(model), {"a": 0, "y": 1}, 2), INPUTS, tmp_path, "cpu:0,cpu:1"
+    )
+    assert stages_of(written) == {"q": 0, "d": 0, "u": 0, "a": 0, "v": 1, "y": 1}
 
 
 def test_two_pipelines_have_stages_and_shards_and_other_configurations_stay(tmp_path):

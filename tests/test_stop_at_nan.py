@@ -200,6 +200,17 @@ def test_other_float_types(tmp_path, dtype):
     assert as_onnx_runtime_has_it(model, inputs) in complaint(model, inputs, tmp_path)
 
 
+def test_an_overflow_of_a_reduced_precision_is_seen(tmp_path):
+    model = parse_model(
+        "g (float[N,8] x) => (float[N,8] y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, v) }",
+        {"w": np.full((8, 8), 100, np.float32), "v": np.eye(8, dtype=np.float32)},
+    )
+    inputs = {"x": np.full((2, 8), 1000, np.float32)}  # "a" is 800,000, and float16 ends at 65,504
+    command("run", model, inputs, tmp_path, STOP)
+    said = complaint(model, inputs, tmp_path, "--precision", "fp16")
+    assert 'node "y" (MatMul)' in said and 'from node "a" (MatMul)' in said
+
+
 def test_positions_count_in_the_whole_of_a_rebatched_or_ragged_tensor(tmp_path):
     model = parse_model("g (float[1,3] x) => (float[1,3] y) { y = Log(x) }")
     x = np.ones((200, 3), np.float32)

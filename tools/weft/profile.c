@@ -6,8 +6,14 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { MOST_LISTED_NODES = 30, MOST_LISTED_FUSED = 4, TYPE_COLUMN = 32, KERNEL_COLUMN = 22 };
+enum { MOST_LISTED_NODES = 30, MOST_LISTED_FUSED = 4 };
+
+/* Of the two columns that only the table of nodes has. */
+typedef struct {
+    int types, kernel;
+} Widths;
 
 static const struct {
     const char *key, *heading;
@@ -32,25 +38,45 @@ static void print_figures(const weft_timing *timing) {
     printf(" %6" PRId64 "  ", timing->steps);
 }
 
+static bool repeats_type(const weft_timing *timing, size_t index) {
+    for (size_t i = 0; i < index; i++)
+        if (!strcmp(timing->fused_types[i], timing->fused_types[index]))
+            return true;
+    return false;
+}
+
 /* Such as "Conv+Add+Relu", escaped. The caller frees it. */
 static char *joined_types(const weft_timing *timing) {
     TextBuilder builder;
     FILE *stream = builder_start(&builder);
     write_escaped(stream, timing->is_added ? "-" : timing->op_type);
-    for (size_t i = 0; i < timing->fused_count && i < MOST_LISTED_FUSED; i++) {
+    for (size_t i = 0, listed = 0; i < timing->fused_count && listed <= MOST_LISTED_FUSED; i++) {
+        if (repeats_type(timing, i))
+            continue;
         fputc('+', stream);
-        write_escaped(stream, timing->fused_types[i]);
+        write_escaped(stream, listed++ < MOST_LISTED_FUSED ? timing->fused_types[i] : "...");
     }
-    if (timing->fused_count > MOST_LISTED_FUSED)
-        fputs("+...", stream);
     return builder_finish(&builder);
 }
 
-static void print_row(const weft_timing *timing, weft_grouping by) {
+static Widths measure_columns(const weft_report *profile, size_t listed) {
+    Widths widths = {(int)strlen("operators"), (int)strlen("kernel")};
+    for (size_t i = 0; i < listed; i++) {
+        const weft_timing *timing = weft_report_timing(profile, WEFT_BY_NODE, i);
+        char *types = joined_types(timing);
+        int type_width = (int)strlen(types), kernel_width = (int)strlen(timing->kernel);
+        widths.types = type_width > widths.types ? type_width : widths.types;
+        widths.kernel = kernel_width > widths.kernel ? kernel_width : widths.kernel;
+        free(types);
+    }
+    return widths;
+}
+
+static void print_row(const weft_timing *timing, weft_grouping by, Widths widths) {
     print_figures(timing);
     if (by == WEFT_BY_NODE) {
         char *types = joined_types(timing);
-        printf("%-*s %-*s ", TYPE_COLUMN, types, KERNEL_COLUMN, timing->kernel);
+        printf("%-*s  %-*s  ", widths.types, types, widths.kernel, timing->kernel);
         free(types);
     }
     fputs(timing->is_added ? "(" : "", stdout);
@@ -59,16 +85,17 @@ static void print_row(const weft_timing *timing, weft_grouping by) {
 }
 
 static void print_table(const weft_report *profile, weft_grouping by, size_t most) {
+    size_t count = weft_report_timing_count(profile, by), listed = count > most ? most : count;
+    Widths widths = measure_columns(profile, by == WEFT_BY_NODE ? listed : 0);
     printf("\n%10s %7s %9s %6s  ", "ms", "share", "GFLOP/s", "steps");
     if (by == WEFT_BY_NODE)
-        printf("%-*s %-*s ", TYPE_COLUMN, "operators", KERNEL_COLUMN, "kernel");
+        printf("%-*s  %-*s  ", widths.types, "operators", widths.kernel, "kernel");
     puts(TABLES[by].heading);
-    size_t count = weft_report_timing_count(profile, by);
     weft_timing rest = {0};
     for (size_t i = 0; i < count; i++) {
         const weft_timing *timing = weft_report_timing(profile, by, i);
-        if (i < most || count == most + 1) {
-            print_row(timing, by);
+        if (i < listed) {
+            print_row(timing, by, widths);
             continue;
         }
         rest.ms += timing->ms;
@@ -78,7 +105,7 @@ static void print_table(const weft_report *profile, weft_grouping by, size_t mos
     }
     if (rest.steps > 0) {
         print_figures(&rest);
-        printf("%zu more, which --all lists\n", count - most);
+        printf("%zu more, which --all lists\n", count - listed);
     }
 }
 
