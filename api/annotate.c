@@ -107,7 +107,8 @@ static bool add_configuration(Model *model, const Configuration *added) {
 static void note_coverage(DataJob *job, const Compiled *compiled,
                           const Configuration *configuration, const Coverage *coverage) {
     data_job_note(job, "configuration \"%s\": sharding specs for %d of %d nodes, and %d need none",
-                  configuration->name, coverage->with_specs, coverage->nodes, coverage->without_work);
+                  configuration->name, coverage->with_specs, coverage->nodes,
+                  coverage->without_work);
     if (coverage->stages > 0)
         data_job_note(job, "configuration \"%s\": a pipeline of %d stages", configuration->name,
                       coverage->stages);
@@ -136,10 +137,13 @@ static weft_model *annotate(Annotator *annotator, DataJob *job, Error *error) {
         return NULL;
     const DeviceList *devices = annotator->compiler->strategy.devices;
     const Configuration *configuration = describe_devices(devices, &unit->arena);
+    if (!configuration) {
+        unit_free(unit);
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
     Coverage coverage = {0};
-    const Graph *graph = configuration || FAIL_MEMORY(error)
-                             ? annotate_nodes(annotator, configuration, &coverage, unit, error)
-                             : NULL;
+    const Graph *graph = annotate_nodes(annotator, configuration, &coverage, unit, error);
     weft_model *annotated = model_with_graph(annotator->model, unit, graph, true, error);
     if (!annotated || !(add_configuration(annotated->model, configuration) || FAIL_MEMORY(error))) {
         weft_model_free(annotated);

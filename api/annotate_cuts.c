@@ -120,8 +120,10 @@ bool find_cuts(Annotator *annotator, Error *error) {
     if (!tap_all(source, &taps, &annotator->scratch))
         return FAIL_MEMORY(error);
     Unit *unit = unit_create(error);
-    weft_model *tapped = model_with_graph(
-        annotator->model, unit, unit ? tap_graph(source, &taps, unit, error) : NULL, false, error);
+    if (!unit)
+        return false;
+    weft_model *tapped = model_with_graph(annotator->model, unit,
+                                          tap_graph(source, &taps, unit, error), false, error);
     if (!tapped)
         return false;
     unit->evaluator = annotator->compiler->evaluator;

@@ -203,7 +203,8 @@ WEFT_API size_t weft_model_operator_count(const weft_model *model, const char *o
  * Any tensor will do, and comes in the layout and type that the ONNX graph gives it. A name that no
  * tensor has is a glob for the results of the main graph's nodes, such as "*"; if it matches none,
  * the call fails with WEFT_BAD_INPUT and suggests near names. Each tensor counts once. To ask for
- * one of a branch of an If fails the runs that take the other. */
+ * one of a branch of an If fails the runs that take the other. The port of an inner tensor leaves
+ * its type and shape open. */
 WEFT_API weft_status weft_model_with_outputs(const weft_model *model, const char *const *names,
                                              size_t count, weft_model **derived);
 

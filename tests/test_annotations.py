@@ -114,6 +114,19 @@ def test_nodes_of_different_stages_are_not_fused(answer):
     assert (found["Sin"], found["Cos"]) == ({0}, {1})
 
 
+def test_stages_may_go_backwards_between_ranks(answer):
+    run = run_model(staged(CHAIN, by_letter("1100110"), 2), INPUTS, ranks=2)
+    assert {args["device"] for args in run.nodes("Tanh")} == {"rank0/cpu"}
+    assert_same_bits(run.outputs, answer)
+
+
+def test_stages_on_simulated_gpus_and_a_cpu(answer, simulator):
+    run = run_model(staged(CHAIN, by_letter("0011111"), 2), INPUTS, "cuda:0,cuda:1,cpu")
+    assert {args["device"] for args in run.nodes("Relu")} == {"cuda:0", "cpu"}
+    assert {args["device"] for args in run.nodes("Softmax")} == {"cuda:1"}
+    assert_close(run.outputs, answer)
+
+
 def test_stages_span_ranks(answer):
     run = run_model(staged(CHAIN, by_letter("0000011"), 2), INPUTS, ranks=2)
     softmax = {args["device"] for args in run.nodes("Softmax")}

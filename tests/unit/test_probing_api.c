@@ -4,7 +4,9 @@
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -60,6 +62,27 @@ static void test_a_model_with_other_outputs_outlives_its_base_and_its_names(void
     assert_memory_equal(weft_tensor_data(output.tensor), pixels, sizeof pixels);
     weft_tensor_free(output.tensor);
     weft_session_free(session);
+    weft_model_free(derived);
+}
+
+static void test_a_model_with_other_outputs_can_be_saved(void **state) {
+    (void)state;
+    char path[] = "/tmp/weft-outputs-XXXXXX";
+    close(mkstemp(path));
+    weft_model *derived, *loaded;
+    assert_int_equal(weft_model_with_outputs(model, (const char *[]){"*"}, 1, &derived), WEFT_OK);
+    assert_int_equal(weft_model_save(derived, path, NULL), WEFT_OK);
+    assert_int_equal(weft_model_load(path, &loaded), WEFT_OK);
+    unlink(path);
+    size_t count = weft_model_output_count(derived);
+    assert_true(count > 2);
+    assert_int_equal(weft_model_output_count(loaded), count);
+    for (size_t i = 0; i < count; i++)
+        assert_string_equal(weft_port_name(weft_model_output(loaded, i)),
+                            weft_port_name(weft_model_output(derived, i)));
+    /* The exporter has declared it. */
+    assert_int_equal(weft_port_type(weft_model_output(loaded, 0)), WEFT_FLOAT32);
+    weft_model_free(loaded);
     weft_model_free(derived);
 }
 
@@ -175,6 +198,7 @@ static void test_failures_leave_nothing_to_free(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_model_with_other_outputs_outlives_its_base_and_its_names),
+        cmocka_unit_test(test_a_model_with_other_outputs_can_be_saved),
         cmocka_unit_test(test_every_rank_gets_the_nan),
         cmocka_unit_test(test_every_rank_gets_the_same_profile),
         cmocka_unit_test(test_an_annotated_model_has_its_stages_at_once),
