@@ -20,9 +20,10 @@ static inline weft_status status_of(bool succeeded) {
 }
 
 /* Fails unless the pointer is set: `if (!GIVEN(model)) return WEFT_BAD_ARGUMENT`. */
-#define GIVEN(argument)    \
-    ((argument) != NULL || \
-     FAIL(thread_error(), STATUS_BAD_ARGUMENT, "%s: %s is null", __func__, #argument))
+#define GIVEN(argument) GIVEN_TO(__func__, argument)
+#define GIVEN_TO(function, argument) \
+    ((argument) != NULL ||           \
+     FAIL(thread_error(), STATUS_BAD_ARGUMENT, "%s: %s is null", function, #argument))
 
 /* Hands a finished text to the caller, or releases it if it was not `written`. */
 weft_status give_text(Text *text, bool written, char **result);

@@ -183,7 +183,7 @@ static bool translate(const Compiler *compiler, const Feed *feed, int last_stage
     bool fitted = (!compiled->rounds || rebatch_outputs(compiler, graph, compiled, error)) &&
                   fit_graph(compiler, graph, last_stage, compiled, error);
     free_with_subgraphs(graph);
-    if (!fitted || !compiled->plan)
+    if (!fitted || !compiled->plan || (compiler->only_drafts && !compiler->verify))
         return fitted;
     announce(compiler, PART_WEIGHTS);
     if (!load(compiler, compiled->plan, error))

@@ -12,6 +12,7 @@ typedef struct {
     PassOptions passes;
     Strategy strategy;
     bool verify;
+    bool only_drafts; /* a plan is left without its weights, unless it is to be verified */
     Listener listener;
     Watch *watch; /* that the progress callback may cancel; may be null */
 } Compiler;

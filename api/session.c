@@ -447,8 +447,13 @@ static bool find_stage(const char *name, int *stage, Error *error) {
     return found;
 }
 
-typedef bool StageWriter(const Compiled *compiled, int stage, const DeviceList *devices, Text *text,
-                         Error *error);
+/* A public function that shows a stage. */
+typedef struct {
+    const char *name;
+    bool (*write)(const Compiled *compiled, int stage, const DeviceList *devices, Text *text,
+                  Error *error);
+    bool needs_weights;
+} StageFormat;
 
 static bool print_stage(const Compiled *compiled, int stage, const DeviceList *devices, Text *text,
                         Error *error) {
@@ -460,22 +465,24 @@ static bool print_stage(const Compiled *compiled, int stage, const DeviceList *d
     return write_report(compiled, devices, text, error);
 }
 
-static bool write_stage(weft_session *session, int stage, StageWriter *write, Text *text,
+static bool write_stage(weft_session *session, int stage, StageFormat format, Text *text,
                         Error *error) {
-    Compiled *compiled = compile(&session->compiler, &session->feed, stage, error);
-    bool written = compiled && write(compiled, stage, session->devices, text, error);
+    Compiler compiler = session->compiler;
+    compiler.only_drafts = !format.needs_weights;
+    Compiled *compiled = compile(&compiler, &session->feed, stage, error);
+    bool written = compiled && format.write(compiled, stage, session->devices, text, error);
     compiled_free(compiled);
     return written;
 }
 
 static weft_status inspect_stage(weft_session *session, const weft_binding *inputs,
                                  size_t input_count, const weft_options *options,
-                                 StageWriter *write, char **text) {
-    if (!GIVEN(text))
+                                 StageFormat format, char **text) {
+    if (!GIVEN_TO(format.name, text))
         return WEFT_BAD_ARGUMENT;
     *text = NULL;
     Error *error = thread_error();
-    if (!GIVEN(session))
+    if (!GIVEN_TO(format.name, session))
         return WEFT_BAD_ARGUMENT;
     const Model *model = session->compiler.model;
     SessionRanks *ranks = &session->ranks;
@@ -485,13 +492,13 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
         return status_of(false);
     watch_start(&ranks->watch);
     bool fed =
-        (input_count == 0 || GIVEN(inputs)) &&
+        (input_count == 0 || GIVEN_TO(format.name, inputs)) &&
         options_check(options, (const char *const[]){"after", NULL}, error) &&
         find_stage(option_text(options, "after"), &stage, error) &&
         bind_inputs(model, inputs, input_count, false, &session->feed, error) &&
         caller_memory_begin(&session->memory, inputs, input_count, NULL, 0, &session->feed, error);
     bool printed = agree_on_inputs(ranks, TOPIC_INSPECT, fed, model, &session->feed, error) &&
-                   write_stage(session, stage, write, &listing, error);
+                   write_stage(session, stage, format, &listing, error);
     printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
     caller_memory_end(&session->memory);
     turn_give(&session->turn);
@@ -500,12 +507,14 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
 
 weft_status weft_session_inspect(weft_session *session, const weft_binding *inputs,
                                  size_t input_count, const weft_options *options, char **text) {
-    return inspect_stage(session, inputs, input_count, options, print_stage, text);
+    return inspect_stage(session, inputs, input_count, options,
+                         (StageFormat){__func__, print_stage, .needs_weights = true}, text);
 }
 
 weft_status weft_session_describe(weft_session *session, const weft_binding *inputs,
                                   size_t input_count, const weft_options *options, char **json) {
-    return inspect_stage(session, inputs, input_count, options, describe_stage, json);
+    return inspect_stage(session, inputs, input_count, options,
+                         (StageFormat){__func__, describe_stage}, json);
 }
 
 weft_status weft_session_trace(weft_session *session, char **json) {

@@ -351,7 +351,7 @@ WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_bind
 
 /* The same facts as a JSON object (docs/inspect.md#json): every node and tensor, each device's
  * work, and what moves between them. After the last stage it also has streams, kernels and memory.
- */
+ * No weight is prepared for it. */
 WEFT_API weft_status weft_session_describe(weft_session *session, const weft_binding *inputs,
                                            size_t input_count, const weft_options *options,
                                            char **json);

@@ -119,6 +119,12 @@ def test_a_model_with_unknown_operators(inspect, describe):
     assert "Warp" in drawn_texts(inspect(foreign_model(), "--dot"))
 
 
+@pytest.mark.parametrize("format", [(), ("--json",), ("--dot",), ("--html", "-")])
+def test_a_stage_that_it_does_not_reach(format, inspect):
+    assert inspect(foreign_model(), *format, "--after", "fuse", status=1) == ""
+    assert "Warp" in inspect(foreign_model(), *format, "--after", "load")
+
+
 def test_types_that_weft_lacks(describe):
     weight = helper.make_tensor("w", TensorProto.INT4, [4, 4], [1] * 16)
     model = parse_model(

@@ -1,12 +1,11 @@
 pkg_check_modules(COMMAND_LIBRARIES REQUIRED IMPORTED_TARGET jansson libjpeg libpng libzip)
 
-file(GLOB sources CONFIGURE_DEPENDS weft/*.c)
+file(GLOB sources CONFIGURE_DEPENDS weft/*.c weft/inspect/*.c)
 add_executable(weft_command ${sources})
 target_include_directories(weft_command PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(weft_command PRIVATE weft PkgConfig::COMMAND_LIBRARIES Threads::Threads
                                            ${CMAKE_DL_LIBS} m)
-add_subdirectory(weft/inspect)
-target_link_libraries(weft_command PRIVATE weft_inspect)
+include(weft/inspect/page.cmake)
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft
                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

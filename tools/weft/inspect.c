@@ -160,18 +160,28 @@ static json_t *describe_stages(Subject *subject) {
     return stages;
 }
 
+static bool has_stage(const json_t *stages, const char *name) {
+    for (size_t i = 0; i < json_array_size(stages); i++)
+        if (strcmp(member_text(json_array_get(stages, i), "stage"), name) == 0)
+            return true;
+    return is_load(name);
+}
+
 static bool fill_page(const Arguments *arguments, Subject *subject, json_t *model,
                       OutputFile *file) {
     bool profiles = option_given(arguments, OPTION_PROFILE);
+    const char *first = option_text(arguments, OPTION_AFTER);
     subject_open_session(subject, arguments);
     json_t *stages = describe_stages(subject), *trace = NULL;
-    bool ok = (subject_can_be_shown(subject) && !profiles) || subject_report(subject);
+    bool will_do =
+        subject_can_be_shown(subject) && !profiles && (!first || has_stage(stages, first));
+    bool ok = will_do || subject_report(subject);
     if (ok && profiles) {
         trace = subject_profile(subject);
         ok = trace != NULL;
     }
     add_outcome(model, subject, json_array_get(stages, json_array_size(stages) - 1));
-    PageContents contents = {model, stages, trace, option_text(arguments, OPTION_AFTER)};
+    PageContents contents = {model, stages, trace, first};
     ok = ok && (!is_first_rank() || write_page(file, &contents));
     json_decref(stages);
     json_decref(trace);

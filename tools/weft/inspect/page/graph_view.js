@@ -63,11 +63,9 @@ function drawBox(box, colouring) {
   const right = BOX_WIDTH / 2 - (isPort ? 16 : 8);
   const badge = badgeOf(item, colouring);
   const titleRoom = 2 * right - (badge ? textWidth(badge, "10px") + 5 : 0);
-  const title = item.quantizer
-    ? item.op.replace(/Linear$/, "")
-    : [titleOf(item), item.stage.index > 0 && item.attributes?.activation]
-        .filter(Boolean)
-        .join(" ");
+  const activation = !badge && item.stage.index > 0 && item.attributes?.activation;
+  const operator = item.quantizer ? item.op.replace(/Linear$/, "") : titleOf(item);
+  const title = activation ? `${operator} ${activation}` : operator;
   const [output] = item.outputs;
   return svg(
     "g",
@@ -247,11 +245,13 @@ class GraphView {
 
   // ---- The view ----
 
-  /** The middle of the view stays on the graph, so that it cannot get lost. */
+  /** The middle of the view stays on the graph, and a tall graph fills it. */
   moveTo(left, top) {
     this.left =
       clamp(left + this.width / 2, -this.stage.width / 2, this.stage.width / 2) - this.width / 2;
-    this.top = clamp(top + this.height / 2, 0, this.stage.height) - this.height / 2;
+    const isTall = this.stage.height > this.height;
+    const slack = isTall ? (2 * MARGIN) / this.scale : this.height / 2;
+    this.top = clamp(top, -slack, this.stage.height + slack - this.height);
     this.world.setAttribute(
       "transform",
       `scale(${this.scale}) translate(${-this.left} ${-this.top})`,

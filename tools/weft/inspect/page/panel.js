@@ -201,7 +201,8 @@ function deviceText(device, placement) {
     sumOf(placement.devices, ({ flops }) => flops),
   );
   if (device.arena_bytes === undefined) return `${share} of the work`;
-  return `${share} of the work, weights ${sizeText(device.weight_bytes)}, activations ${sizeText(device.arena_bytes)}`;
+  const memory = `weights ${sizeText(device.weight_bytes)}, arena ${sizeText(device.arena_bytes)}`;
+  return [html("div", {}, `${share} of the work`), html("div", { class: "muted" }, memory)];
 }
 
 function describePlacement(stage) {
@@ -252,7 +253,8 @@ function summaryRows() {
     .split("\n")) {
     const [, label, text] = line.match(/^(\S.*?)? {2,}(.*)$/s) ?? [line, line, ""];
     if (label) rows.push([label, []]);
-    rows.at(-1)[1].push(html("div", {}, text));
+    const breakable = text.split(/(?<=,)(?=\D)/).map((part) => [part, html("wbr")]);
+    rows.at(-1)[1].push(html("div", {}, breakable));
   }
   return rows;
 }
@@ -271,7 +273,7 @@ function describeStage(stage) {
       "p",
       { class: "muted" },
       `${stage.nodes.length} nodes`,
-      hidden > 0 && `, of which ${hidden} only prepare weights and are not drawn`,
+      hidden > 0 && `, of which ${hidden} only make constants or weights and are not drawn`,
     ),
     model.problem &&
       html("p", { class: "callout problem" }, `weft cannot run this model: ${model.problem}`),

@@ -58,12 +58,16 @@ class Search {
   draw() {
     const { found, position } = this;
     this.list.hidden = !this.input.value.trim() || document.activeElement !== this.input;
-    const first = Math.max(0, position + 1 - MOST_RESULTS_LISTED);
-    const rows = found.slice(first, first + MOST_RESULTS_LISTED).map((item) => itemLink(item));
-    const count = `${found.length} found in ${this.stage.name}${found.length > 1 ? "; Enter steps through them" : ""}`;
-    refill(this.list, html("p", { class: "muted" }, count), rows);
-    rows[position - first]?.classList.add("current");
-    rows[position - first]?.scrollIntoView({ block: "nearest" });
+    // Once the user steps through the results, the list would only hide the panel.
+    const rows = position < 0 ? found.slice(0, MOST_RESULTS_LISTED) : [];
+    const count = position < 0 ? `${found.length} found` : `${position + 1} of ${found.length}`;
+    const hint = found.length > 1 && "; Enter goes to the next";
+    this.list.classList.toggle("stepping", position >= 0);
+    refill(
+      this.list,
+      html("p", { class: "muted" }, `${count} in ${this.stage.name}`, hint),
+      rows.map((item) => itemLink(item)),
+    );
   }
 
   pressKey(event) {

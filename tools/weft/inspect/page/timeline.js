@@ -32,7 +32,8 @@ class Timeline {
   }
 
   show(colouring, selected) {
-    this.colouring = colouring;
+    // The last stage changes no node, so that colouring would leave all grey.
+    this.colouring = colouring === "change" ? "device" : colouring;
     this.lit = new Set(selected ? eventsFor(selected) : []);
     this.draw();
   }
