@@ -17,6 +17,9 @@ typedef struct {
 typedef struct {
     int64_t ir_version;
     const char *producer, *producer_version;
+    const char *name; /* of the main graph */
+    const char *domain, *description;
+    int64_t version;
     Opset *opsets;
     Property *metadata;
     int opset_count, metadata_count;
