@@ -25,6 +25,7 @@ from conftest import HANG_SECONDS, ROOT, WEFT, mpirun, weft
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "c-api.md"]
+PACKAGE = WEFT.parent / "python"
 
 FENCED = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n*```text\n(.*?)^```\n)?", re.M | re.S)
 BORDER = "-- the end of a block --\n"
@@ -77,7 +78,10 @@ def run_page(text, folder):
     for name, target in {"api": ROOT / "api", "examples": ROOT / "examples"}.items():
         (folder / name).symlink_to(target)
     (folder / "build").symlink_to(WEFT.parent)
-    environment = os.environ | {"PATH": f"{WEFT.parent}:{os.environ['PATH']}"}
+    if "import weft" in text and not (PACKAGE / "weft").is_dir():
+        pytest.skip("this page needs a build with -DWEFT_PYTHON=ON")
+    paths = {"PATH": f"{WEFT.parent}:{os.environ['PATH']}", "PYTHONPATH": str(PACKAGE)}
+    environment = os.environ | paths
     script = "".join(f"{block.as_python()}print({BORDER!r}, end='')\n" for block in blocks)
     (folder / "page.py").write_text(script)
     done = subprocess.run(

@@ -25,6 +25,7 @@ is_present() {
     gcc) command -v "${CC:-cc}" ;;
     libc6-dev) echo '#include <stdio.h>' | "${CC:-cc}" -E - ;;
     python3-pip) python3 -m pip --version ;;
+    python3-dev) test -e "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     protobuf-c-compiler) command -v protoc-c ;;
     dpkg-dev) command -v dpkg-shlibdeps ;;

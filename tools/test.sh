@@ -17,14 +17,14 @@ esac
 
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
-need_packages "${build_packages[@]}" libcmocka-dev python3-venv
+need_packages "${build_packages[@]}" libcmocka-dev python3-venv python3-dev
 (need_packages chromium) || say "Without Chromium the tests of the page are skipped"
 need_python_packages tests/requirements.txt
 
 folder=build${sanitizers:+-${sanitizers//,/-}}
 site_packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 build "$folder" all -DWEFT_TESTS=ON -DWEFT_WERROR="${WEFT_WERROR:-OFF}" \
-    -DWEFT_SANITIZE="$sanitizers" \
+    -DWEFT_SANITIZE="$sanitizers" -DWEFT_PYTHON=ON -DPython3_EXECUTABLE="$PWD/.venv/bin/python" \
     -DWEFT_ONNX_TEST_DATA="$site_packages/onnx/backend/test/data/node"
 
 # The sanitizers of GCC 12 and older cannot start under the address randomization of recent kernels.

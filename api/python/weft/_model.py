@@ -1,0 +1,200 @@
+"""Models, and what weft has found out about them."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from . import _native
+from ._options import Path, encode
+from ._tensor import TYPE_NAMES, Converter
+
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output as the model declares it, in ONNX Runtime's terms."""
+
+    name: str
+    type: str  # such as "tensor(float)"
+    shape: list[Any]  # a length, the name of an open axis, or None; empty if the rank is open
+    dtype: str | None  # NumPy's name, such as "float32"; None for what weft cannot hold
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What the file says of itself, in ONNX Runtime's terms."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def node_args(ports: "list[_native._Port]") -> list[NodeArg]:
+    def node_arg(name: str, dtype: str | None, shape: list[Any] | None) -> NodeArg:
+        element = _ONNX_NAMES.get(dtype or "", dtype or "undefined")
+        return NodeArg(name, f"tensor({element})", shape or [], dtype)
+
+    return [node_arg(name, TYPE_NAMES.get(number), shape) for name, number, shape in ports]
+
+
+def converter(ports: "list[_native._Port]") -> Converter:
+    return Converter({name: number for name, number, _ in ports})
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A tensor of the model A, and how far B's is from it. See weft_difference in weft.h."""
+
+    name: str
+    name_in_b: str
+    remark: str
+    elements: int
+    snr_db: float
+    largest_error: float
+    top_class_agreement: float
+    is_output: bool
+    parts: bool
+
+
+@dataclass(frozen=True)
+class LayerHarm:
+    """What happens when this layer alone is quantized. See weft_layer_harm in weft.h."""
+
+    name: str
+    op_type: str
+    tensor: str
+    snr_db: float
+    kept_float: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    """What quantizing or comparing has found in its passes over the data."""
+
+    notes: list[str]
+    tensors: list[Difference]  # in the order of A's graph
+    layers: list[LayerHarm]  # the most harmful first
+    trace: dict[str, Any] | None = field(repr=False)  # of the last run, with trace=True
+
+
+def report_of(findings: "_native._Findings") -> Report:
+    notes, tensors, layers, trace = findings
+    return Report(
+        lines(notes),
+        [Difference(*row) for row in tensors],
+        [LayerHarm(*row) for row in layers],
+        json.loads(trace) if trace else None,
+    )
+
+
+def lines(text: str) -> list[str]:
+    """Unlike splitlines, it leaves Unicode's separators in a model's names alone."""
+    return [line for line in text.split("\n") if line]
+
+
+class Serializable(Protocol):
+    """An onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+
+class Model:
+    """A loaded ONNX model. It is immutable, and any number of sessions can share it."""
+
+    report: Report | None = None  # of a model that `quantize` has made
+
+    def __init__(
+        self,
+        source: Path | Bytes | Serializable,
+        external_data: Path | Mapping[str, Bytes] | None = None,
+    ) -> None:
+        """Loads a path, the contents of a file, or an onnx.ModelProto.
+
+        For the last two, `external_data` is the folder that has the weights' files, or their
+        contents by the names under which the model refers to them.
+        """
+        if isinstance(source, str | os.PathLike):
+            if external_data is not None:
+                raise TypeError("a model's file has its external data beside it")
+            self._handle = _native.model_load(os.fsencode(source))
+            return
+        if hasattr(source, "SerializeToString"):
+            source = source.SerializeToString()
+        if not isinstance(source, Bytes):
+            found = type(source).__name__
+            raise TypeError(f"expected a path, bytes or an onnx.ModelProto, found {found}")
+        files: list[tuple[str | None, bytes]] = [(None, bytes(source))]
+        options = {}
+        if isinstance(external_data, Mapping):
+            files += [(name, bytes(data)) for name, data in external_data.items()]
+        elif external_data is not None:
+            options["folder"] = os.fsdecode(external_data)
+        self._handle = _native.model_load_memory(files, options)
+
+    @classmethod
+    def _adopt(cls, handle: "_native.ModelHandle", report: Report | None = None) -> "Model":
+        model = cls.__new__(cls)
+        model._handle, model.report = handle, report
+        return model
+
+    def get_inputs(self) -> list[NodeArg]:
+        return node_args(_native.model_ports(self._handle)[0])
+
+    def get_outputs(self) -> list[NodeArg]:
+        return node_args(_native.model_ports(self._handle)[1])
+
+    def operator_count(self, op_type: str) -> int:
+        """How many nodes of the main graph have this ONNX operator type."""
+        return _native.model_operator_count(self._handle, op_type)
+
+    def inspect(self) -> str:
+        """The graph as it was loaded, in text form."""
+        return _native.model_inspect(self._handle)
+
+    def describe(
+        self,
+        input_feed: Mapping[str, Any] | None = None,
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+    ) -> dict[str, Any]:
+        """Its operators, parameters, flops and nodes, as docs/inspect.md gives them.
+
+        What follows from an open shape is known only if one of the arguments settles that.
+        """
+        convert = converter(_native.model_ports(self._handle)[0])
+        feed = convert.with_shapes(input_feed, shapes)
+        facts: dict[str, Any] = json.loads(_native.model_describe(self._handle, feed, convert))
+        return facts
+
+    def get_modelmeta(self) -> ModelMetadata:
+        facts = self.describe()
+        return ModelMetadata(
+            facts["producer"],
+            facts["name"],
+            facts["domain"],
+            facts["description"],
+            facts["version"],
+            facts["metadata"],
+        )
+
+    def save(self, path: Path, *, external_data: bool = False) -> None:
+        """Writes an ONNX file, whole or not at all. See weft_model_save in weft.h."""
+        _native.model_save(
+            self._handle, os.fsencode(path), encode({"external_data": external_data})
+        )
+
+
+ModelSource: TypeAlias = Model | Path | Bytes | Serializable
+
+
+def as_model(source: ModelSource) -> Model:
+    return source if isinstance(source, Model) else Model(source)
