@@ -272,3 +272,33 @@ def test_inspection_agrees_with_the_command():
     assert "place" in weft.stages() and "threads" in weft.devices()["cpu"]
     assert weft.operators() == command("operators")
     assert weft.__version__ in command("--version")
+
+
+def test_an_inner_tensor_is_the_one_of_onnx_runtime():
+    model, feed = classifier(), {"x": random(4, 6)}
+    (found,) = weft.InferenceSession(weft.Model(model).with_outputs(["hid*"])).run(None, feed)
+    model.graph.output[0].CopyFrom(onnx.helper.make_empty_tensor_value_info("hidden"))
+    assert_close({"hidden": found}, run_reference(model, feed))
+
+
+def test_a_profile_has_the_nodes_and_their_work():
+    found = weft.profile(classifier(), {"x": random(4, 6)}, devices="cpu:0,cpu:1", runs=3)
+    first = next(row for row in found.nodes if row.name == "first")
+    assert (first.op_type, first.fused_types, first.is_added) == ("Gemm", ["Relu"], False)
+    assert first.flops >= 2 * 4 * 6 * 8 and first.ms > 0 and first.steps >= 2
+    assert sum(row.share for row in found.op_types) == pytest.approx(1)
+    assert [row.name for row in found.devices] == ["cpu:0", "cpu:1"]
+
+
+def test_the_first_nan_is_found():
+    model = parse_model("g (float[N,2] x) => (float[N,2] y) { [root] r = Sqrt(x) y = Neg(r) }")
+    assert weft.find_nan(model, {"x": [[1, 4]]}) is None
+    nan = weft.find_nan(model, {"x": [[1, 4], [-1, -9]]})
+    assert (nan.node, nan.op_type, nan.tensor, nan.count) == ("root", "Sqrt", "r", 2)
+    assert nan.position == [1, 0] and not nan.inputs_have_nan and "root" in nan.message
+
+
+def test_a_placement_is_written_as_annotations(tmp_path):
+    model = weft.annotate(classifier(), shapes={"x": (4, 6)}, devices=["cpu:0", "cpu:1"])
+    model.save(tmp_path / "placed.onnx")
+    assert [c.num_devices for c in onnx.load(tmp_path / "placed.onnx").configuration] == [2]

@@ -59,9 +59,9 @@ def test_terminate_stops_only_the_runs_that_were_given_it(slow):
     assert slow.run(None, SHORT, first)[0].trace() == 2
 
 
-def test_a_late_run_is_a_timeout():
-    with pytest.raises(TimeoutError) as raised:
-        weft.InferenceSession(slow_model(), timeout=0.01).run(None, LONG)
+def test_a_late_run_is_a_timeout(slow):
+    with pytest.raises(TimeoutError, match="0.05") as raised:
+        slow.run(None, LONG, weft.RunOptions(timeout=0.05))
     assert raised.type is weft.TimedOutError
 
 

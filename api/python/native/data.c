@@ -56,46 +56,6 @@ static bool job_end(Job *job, weft_status status) {
     return ok;
 }
 
-/* ---- Reports, as tuples in the order of the dataclasses' fields ---- */
-
-static PyObject *differences(const weft_report *report) {
-    PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < weft_report_tensor_count(report); i++) {
-        const weft_difference *row = weft_report_tensor(report, i);
-        list_append(&list,
-                    Py_BuildValue("NNNLdddNN", name_to_python(row->name),
-                                  name_to_python(row->name_in_b), name_to_python(row->remark),
-                                  (long long)row->elements, row->snr_db, row->largest_error,
-                                  row->top_class_agreement, PyBool_FromLong(row->is_output),
-                                  PyBool_FromLong(row->parts)));
-    }
-    return list;
-}
-
-static PyObject *harms(const weft_report *report) {
-    PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < weft_report_layer_count(report); i++) {
-        const weft_layer_harm *row = weft_report_layer(report, i);
-        list_append(&list, Py_BuildValue("NNNdN", name_to_python(row->name),
-                                         name_to_python(row->op_type), name_to_python(row->tensor),
-                                         row->snr_db, PyBool_FromLong(row->kept_float)));
-    }
-    return list;
-}
-
-static PyObject *report_to_python(const weft_report *report) {
-    char *text;
-    weft_status status = weft_report_notes(report, &text);
-    PyObject *notes = text_to_python(status, text);
-    if (!notes)
-        return NULL;
-    bool has_trace = weft_report_trace(report, &text) == WEFT_OK;
-    return Py_BuildValue("NNNN", notes, differences(report), harms(report),
-                         has_trace ? text_to_python(WEFT_OK, text) : Py_NewRef(Py_None));
-}
-
-/* ---- The jobs ---- */
-
 static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Job job = {0};
     const weft_model *model;
@@ -106,15 +66,9 @@ static PyObject *quantize(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     weft_model *quantized;
     weft_report *report;
-    PyObject *findings =
-        job_end(&job, weft_quantize(model, &job.data, NULL, job.options, &quantized, &report))
-            ? report_to_python(report)
-            : NULL;
-    weft_report_free(report);
-    if (findings)
-        return Py_BuildValue("NN", model_to_python(quantized), findings);
-    weft_model_free(quantized);
-    return NULL;
+    bool ok =
+        job_end(&job, weft_quantize(model, &job.data, NULL, job.options, &quantized, &report));
+    return findings_to_python(ok, quantized, report);
 }
 
 static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -126,11 +80,8 @@ static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *arguments) {
         !job_begin(&job, settings))
         return NULL;
     weft_report *report;
-    PyObject *findings = job_end(&job, weft_compare(a, b, &job.data, NULL, job.options, &report))
-                             ? report_to_python(report)
-                             : NULL;
-    weft_report_free(report);
-    return findings;
+    bool ok = job_end(&job, weft_compare(a, b, &job.data, NULL, job.options, &report));
+    return findings_to_python(ok, NULL, report);
 }
 
 PyMethodDef data_functions[] = {

@@ -30,31 +30,35 @@ bool is_main_thread(void) {
     return PyThread_get_thread_ident() == main_thread;
 }
 
+static void handle_release(Handle *handle) {
+    PyThreadState *thread = PyEval_SaveThread();
+    handle->release(handle->object);
+    PyEval_RestoreThread(thread);
+    if (handle->turn)
+        PyThread_free_lock(handle->turn);
+    if (handle->gate)
+        PyThread_free_lock(handle->gate);
+}
+
 /* In a child, releasing would wait for threads that are not there. */
 static void handle_free(PyObject *capsule) {
     Handle *handle = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
-    if (handle->forks == forks) {
-        PyThreadState *thread = PyEval_SaveThread();
-        handle->release(handle->object);
-        PyEval_RestoreThread(thread);
-        PyThread_free_lock(handle->turn);
-    }
+    if (handle->forks == forks)
+        handle_release(handle);
     PyMem_Free(handle);
 }
 
 PyObject *handle_create(const char *kind, weft_status status, void *object,
                         void (*release)(void *object)) {
-    Handle *handle = logged(status) ? PyMem_Malloc(sizeof *handle) : NULL;
-    PyThread_type_lock turn = handle ? PyThread_allocate_lock() : NULL;
-    PyObject *capsule = turn ? PyCapsule_New(handle, kind, handle_free) : NULL;
+    Handle made = {object, release, PyThread_allocate_lock(), PyThread_allocate_lock(), forks};
+    Handle *handle = logged(status) && made.turn && made.gate ? PyMem_Malloc(sizeof made) : NULL;
+    PyObject *capsule = handle ? PyCapsule_New(handle, kind, handle_free) : NULL;
     if (capsule) {
-        *handle = (Handle){object, release, turn, forks};
+        *handle = made;
         return capsule;
     }
-    if (turn)
-        PyThread_free_lock(turn);
     PyMem_Free(handle);
-    release(object);
+    handle_release(&made);
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 
@@ -71,14 +75,20 @@ Handle *handle_of(PyObject *capsule, const char *kind) {
     return NULL;
 }
 
+static bool acquire_unless_signalled(PyThread_type_lock lock) {
+    return PyThread_acquire_lock_timed(lock, 0, 0) == PY_LOCK_ACQUIRED ||
+           PyThread_acquire_lock_timed(lock, -1, 1) == PY_LOCK_ACQUIRED;
+}
+
 PyThreadState *turn_begin(Handle *handle) {
-    /* A signal may go to another thread, and then does not end the wait. */
-    const long long microseconds = 50000;
     for (;;) {
         PyThreadState *thread = PyEval_SaveThread();
-        if (PyThread_acquire_lock_timed(handle->turn, is_main_thread() ? microseconds : -1, 1) ==
-            PY_LOCK_ACQUIRED)
-            return thread;
+        if (acquire_unless_signalled(handle->gate)) {
+            bool has_turn = acquire_unless_signalled(handle->turn);
+            PyThread_release_lock(handle->gate);
+            if (has_turn)
+                return thread;
+        }
         PyEval_RestoreThread(thread);
         if (PyErr_CheckSignals() != 0)
             return NULL;

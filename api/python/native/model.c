@@ -80,6 +80,27 @@ static PyObject *model_save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
+/* The names come as the keys of a mapping of outputs. */
+static PyObject *model_with_outputs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const weft_model *model;
+    PyObject *wanted, *result = NULL;
+    Bindings outputs = {0};
+    if (PyArg_ParseTuple(arguments, "O&O", model_from_python, &model, &wanted) &&
+        bind_outputs(&outputs, wanted)) {
+        const char **names = PyMem_Calloc(outputs.count, sizeof *names);
+        for (size_t i = 0; names && i < outputs.count; i++)
+            names[i] = outputs.items[i].name;
+        weft_model *derived;
+        if (!names)
+            PyErr_NoMemory();
+        else if (succeeded(weft_model_with_outputs(model, names, outputs.count, &derived)))
+            result = model_to_python(derived);
+        PyMem_Free((void *)names);
+    }
+    bindings_release(&outputs);
+    return result;
+}
+
 /* ---- Looking ---- */
 
 static PyObject *dim_to_python(const weft_port *port, size_t axis) {
@@ -154,6 +175,7 @@ PyMethodDef model_functions[] = {
     {"model_load", model_load, METH_VARARGS},
     {"model_load_memory", model_load_memory, METH_VARARGS},
     {"model_save", model_save, METH_VARARGS},
+    {"model_with_outputs", model_with_outputs, METH_VARARGS},
     {"model_ports", model_ports, METH_O},
     {"model_operator_count", model_operator_count, METH_VARARGS},
     {"model_inspect", model_inspect, METH_O},

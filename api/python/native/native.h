@@ -98,7 +98,8 @@ typedef struct {
     void *object;
     void (*release)(void *object);
     PyThread_type_lock turn;
-    unsigned forks; /* of this process when it was made */
+    PyThread_type_lock gate; /* the next in line holds it, so that the last cannot go again */
+    unsigned forks;          /* of this process when it was made */
 
     /* Of a session: the number of the run in progress or 0, that of the latest run that a caller
      * has cancelled, and the flag of the run in progress. */
@@ -140,9 +141,14 @@ int model_from_python(PyObject *object, void *model);
 /* (name, type, shape) of the inputs, and of the outputs. */
 PyObject *ports_to_python(const weft_model *model);
 
+/* ---- report.c ---- */
+
+/* The report or, with a model, the pair of them. It takes both, also if nothing was `found`. */
+PyObject *findings_to_python(bool found, weft_model *model, weft_report *report);
+
 /* ---- The module's functions, a table from each file ---- */
 
 extern PyMethodDef memory_functions[], dlpack_functions[], model_functions[], session_functions[],
-    data_functions[], trainer_functions[], figure_functions[];
+    data_functions[], trainer_functions[], figure_functions[], probe_functions[];
 
 #endif

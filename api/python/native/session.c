@@ -32,18 +32,24 @@ static const char *flag_of(PyObject *object) {
     return PyByteArray_Check(object) ? PyByteArray_AsString(object) : NULL;
 }
 
+typedef struct {
+    Bindings inputs, outputs;
+    weft_options *options;
+    const char *stop;
+} Run;
+
 /* In the handle's turn. `*by_caller` tells a cancellation that no signal has caused. */
-static weft_status run_once(Handle *handle, const Bindings *inputs, Bindings *outputs,
-                            const char *stop, bool *by_caller) {
+static weft_status run_once(Handle *handle, const Run *run, bool *by_caller) {
     static _Atomic uint64_t runs;
     uint64_t number = ++runs;
-    atomic_store(&handle->stop, stop);
+    atomic_store(&handle->stop, run->stop);
     atomic_store(&handle->run, number);
-    *by_caller = stop && *(const volatile char *)stop;
+    *by_caller = run->stop && *(const volatile char *)run->stop;
     bool armed = !*by_caller && interrupt_arm(handle->object);
-    weft_status status = *by_caller ? weft_fail(WEFT_CANCELLED, "the run was cancelled")
-                                    : weft_session_run(handle->object, inputs->items, inputs->count,
-                                                       outputs->items, outputs->count, NULL);
+    weft_status status =
+        *by_caller ? weft_fail(WEFT_CANCELLED, "the run was cancelled")
+                   : weft_session_run(handle->object, run->inputs.items, run->inputs.count,
+                                      run->outputs.items, run->outputs.count, run->options);
     if (armed)
         interrupt_disarm();
     atomic_store(&handle->run, 0);
@@ -53,13 +59,13 @@ static weft_status run_once(Handle *handle, const Bindings *inputs, Bindings *ou
 
 /* If a signal's handler does not raise, the run that it has stopped begins again. So does one that
  * was hit by a cancellation meant for the run before it. */
-static bool run(Handle *handle, const Bindings *inputs, Bindings *outputs, const char *stop) {
+static bool run_to_the_end(Handle *handle, const Run *run) {
     for (;;) {
         PyThreadState *thread = turn_begin(handle);
         if (!thread)
             return false;
         bool by_caller;
-        weft_status status = run_once(handle, inputs, outputs, stop, &by_caller);
+        weft_status status = run_once(handle, run, &by_caller);
         turn_end(handle, thread);
         if (status != WEFT_CANCELLED || by_caller)
             return logged(status);
@@ -70,17 +76,20 @@ static bool run(Handle *handle, const Bindings *inputs, Bindings *outputs, const
 
 static PyObject *session_run(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                              Py_ssize_t count) {
-    enum { SESSION, INPUTS, CONVERT, OUTPUTS, STOP, ARGUMENT_COUNT };
+    enum { SESSION, INPUTS, CONVERT, OUTPUTS, STOP, OPTIONS, ARGUMENT_COUNT };
     if (count != ARGUMENT_COUNT)
         return PyErr_Format(PyExc_TypeError, "expected %d arguments", ARGUMENT_COUNT);
     Handle *handle = handle_of(arguments[SESSION], kind);
-    Bindings inputs = {0}, outputs = {0};
-    bool ran = handle && bind_inputs(&inputs, arguments[INPUTS], arguments[CONVERT]) &&
-               bind_outputs(&outputs, arguments[OUTPUTS]) &&
-               run(handle, &inputs, &outputs, flag_of(arguments[STOP]));
-    PyObject *results = ran ? bindings_to_python(&outputs) : NULL;
-    bindings_release(&inputs);
-    bindings_release(&outputs);
+    Run run = {.stop = flag_of(arguments[STOP])};
+    if (handle && arguments[OPTIONS] != Py_None)
+        run.options = options_from_python(arguments[OPTIONS]);
+    bool ran = handle && !PyErr_Occurred() &&
+               bind_inputs(&run.inputs, arguments[INPUTS], arguments[CONVERT]) &&
+               bind_outputs(&run.outputs, arguments[OUTPUTS]) && run_to_the_end(handle, &run);
+    PyObject *results = ran ? bindings_to_python(&run.outputs) : NULL;
+    bindings_release(&run.inputs);
+    bindings_release(&run.outputs);
+    weft_options_free(run.options);
     return results;
 }
 

@@ -23,8 +23,9 @@ from ._errors import (
     UnsupportedError,
 )
 from ._io_binding import IOBinding
-from ._model import Difference, LayerHarm, Model, ModelMetadata, NodeArg, Report
+from ._model import Model, ModelMetadata, NodeArg
 from ._native import operators, stages
+from ._probes import annotate, find_nan, profile
 from ._providers import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -35,6 +36,7 @@ from ._providers import (
     set_default_logger_severity,
 )
 from ._quantize import compare, quantize
+from ._report import Difference, FirstNan, LayerHarm, Profile, Report, Timing
 from ._session import InferenceSession, RunOptions
 from ._tensor import Tensor
 from ._trainer import Trainer, train
@@ -51,6 +53,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "FileError",
+    "FirstNan",
     "ForkError",
     "GraphOptimizationLevel",
     "IOBinding",
@@ -62,6 +65,7 @@ __all__ = [
     "NodeArg",
     "NotFiniteError",
     "OutOfMemoryError",
+    "Profile",
     "RankLostError",
     "RanksDisagreeError",
     "Report",
@@ -69,20 +73,23 @@ __all__ = [
     "SessionOptions",
     "Tensor",
     "TimedOutError",
+    "Timing",
     "Trainer",
     "UnsupportedError",
+    "annotate",
     "compare",
     "devices",
+    "find_nan",
     "get_available_providers",
     "get_device",
     "operators",
+    "profile",
     "quantize",
     "set_default_logger_severity",
     "stages",
     "train",
 ]
 
-# Tracebacks and pickles name the classes as users do.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
+# Tracebacks name the exceptions as users do.
+for _class in Error, *Error.__subclasses__():
+    _class.__module__ = __name__

@@ -4,7 +4,7 @@ import json
 from typing import Any, TypeVar
 
 from . import _native
-from ._model import lines
+from ._report import lines
 
 _Self = TypeVar("_Self", bound="Engine")
 

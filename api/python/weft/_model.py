@@ -1,13 +1,14 @@
-"""Models, and what weft has found out about them."""
+"""Models, and what they declare."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from . import _native
 from ._options import Path, encode
+from ._report import Report
 from ._tensor import TYPE_NAMES, Converter
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
@@ -47,57 +48,6 @@ def converter(ports: "list[_native._Port]") -> Converter:
     return Converter({name: number for name, number, _ in ports})
 
 
-@dataclass(frozen=True)
-class Difference:
-    """A tensor of the model A, and how far B's is from it. See weft_difference in weft.h."""
-
-    name: str
-    name_in_b: str
-    remark: str
-    elements: int
-    snr_db: float
-    largest_error: float
-    top_class_agreement: float
-    is_output: bool
-    parts: bool
-
-
-@dataclass(frozen=True)
-class LayerHarm:
-    """What happens when this layer alone is quantized. See weft_layer_harm in weft.h."""
-
-    name: str
-    op_type: str
-    tensor: str
-    snr_db: float
-    kept_float: bool
-
-
-@dataclass(frozen=True)
-class Report:
-    """What quantizing or comparing has found in its passes over the data."""
-
-    notes: list[str]
-    tensors: list[Difference]  # in the order of A's graph
-    layers: list[LayerHarm]  # the most harmful first
-    trace: dict[str, Any] | None = field(repr=False)  # of the last run, with trace=True
-
-
-def report_of(findings: "_native._Findings") -> Report:
-    notes, tensors, layers, trace = findings
-    return Report(
-        lines(notes),
-        [Difference(*row) for row in tensors],
-        [LayerHarm(*row) for row in layers],
-        json.loads(trace) if trace else None,
-    )
-
-
-def lines(text: str) -> list[str]:
-    """Unlike splitlines, it leaves Unicode's separators in a model's names alone."""
-    return [line for line in text.split("\n") if line]
-
-
 class Serializable(Protocol):
     """An onnx.ModelProto."""
 
@@ -110,7 +60,7 @@ Bytes: TypeAlias = bytes | bytearray | memoryview
 class Model:
     """A loaded ONNX model. It is immutable, and any number of sessions can share it."""
 
-    report: Report | None = None  # of a model that `quantize` has made
+    report: Report | None = None  # of a model that `quantize` or `annotate` has made
 
     def __init__(
         self,
@@ -146,11 +96,19 @@ class Model:
         model._handle, model.report = handle, report
         return model
 
+    def _converter(self) -> Converter:
+        return converter(_native.model_ports(self._handle)[0])
+
     def get_inputs(self) -> list[NodeArg]:
         return node_args(_native.model_ports(self._handle)[0])
 
     def get_outputs(self) -> list[NodeArg]:
         return node_args(_native.model_ports(self._handle)[1])
+
+    def with_outputs(self, names: Iterable[str]) -> "Model":
+        """The model with any of its tensors as the outputs. A name may be a glob, such as "*"."""
+        wanted = dict.fromkeys([names] if isinstance(names, str) else names)
+        return Model._adopt(_native.model_with_outputs(self._handle, wanted))
 
     def operator_count(self, op_type: str) -> int:
         """How many nodes of the main graph have this ONNX operator type."""
@@ -170,7 +128,7 @@ class Model:
 
         What follows from an open shape is known only if one of the arguments settles that.
         """
-        convert = converter(_native.model_ports(self._handle)[0])
+        convert = self._converter()
         feed = convert.with_shapes(input_feed, shapes)
         facts: dict[str, Any] = json.loads(_native.model_describe(self._handle, feed, convert))
         return facts

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._errors import BadArgumentError
-from ._model import lines
+from ._report import lines
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._batches import as_iterable
-from ._model import Model, ModelSource, Report, as_model, converter, report_of
+from ._model import Model, ModelSource, as_model
 from ._options import Devices, Option, encode
 from ._passes import Feed, Passes
+from ._report import Report, report_of
 from ._tensor import Converter
 
 Progress: TypeAlias = Callable[[str, int], object]
@@ -47,11 +48,10 @@ def quantize(
     read once and spooled to disk; spool=False promises that every pass gives the same samples.
     `progress` gets the purpose of a pass, and how many of its batches are done.
     """
-    handle = as_model(model)._handle
-    convert = converter(_native.model_ports(handle)[0])
-    settings = encode({"devices": devices, **options})
+    model, settings = as_model(model), encode({"devices": devices, **options})
+    convert = model._converter()
     with _same_passes(data, convert, spool, progress) as begin_pass:
-        quantized, findings = _native.quantize(handle, begin_pass, convert, settings)
+        quantized, findings = _native.quantize(model._handle, begin_pass, convert, settings)
     return Model._adopt(quantized, report_of(findings))
 
 
@@ -69,8 +69,7 @@ def compare(
 
     `options` are those of weft_compare in weft.h, and the rest is as for `quantize`.
     """
-    first, second = as_model(a)._handle, as_model(b)._handle
-    convert = converter(_native.model_ports(first)[0])
-    settings = encode({"devices": devices, **options})
+    a, b, settings = as_model(a), as_model(b), encode({"devices": devices, **options})
+    convert = a._converter()
     with _same_passes(data, convert, spool, progress) as begin_pass:
-        return report_of(_native.compare(first, second, begin_pass, convert, settings))
+        return report_of(_native.compare(a._handle, b._handle, begin_pass, convert, settings))

@@ -23,7 +23,8 @@ Names: TypeAlias = Sequence[str] | None
 class RunOptions:
     """Setting `terminate` stops the runs that were given this object, and refuses later ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, timeout: float | None = None) -> None:
+        self.timeout = timeout  # seconds for each run, in place of the session's
         self._stop = bytearray(1)
         self._sessions: list[_native.Handle | None] = []
         self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
@@ -92,7 +93,7 @@ class InferenceSession(Engine):
                 raise BadArgumentError(f"out has {unasked}, but the outputs are {list(wanted)}")
             wanted = wanted | {name: destination(name, tensor) for name, tensor in out.items()}
         if run_options is None:
-            results = _native.session_run(self._handle, feed, self._convert, wanted, None)
+            results = _native.session_run(self._handle, feed, self._convert, wanted, None, None)
         else:
             results = self._run_until(run_options, feed, wanted)
         names = names or self._output_names
@@ -107,10 +108,11 @@ class InferenceSession(Engine):
         if not isinstance(run_options, RunOptions):  # ONNX Runtime's, which counts only now
             terminate, run_options = run_options.terminate, RunOptions()
             run_options.terminate = terminate
-        handle = self._handle
+        handle, stop = self._handle, run_options._stop
+        options = encode({"timeout": run_options.timeout})
         run_options._sessions.append(handle)
         try:
-            return _native.session_run(handle, feed, self._convert, wanted, run_options._stop)
+            return _native.session_run(handle, feed, self._convert, wanted, stop, options)
         finally:
             run_options._sessions.remove(handle)
 
