@@ -79,6 +79,7 @@ def test_several_inputs_are_matched_by_name_or_order(tmp_path):
         shift = Gather(w, row) sum = Add(x, shift) y = MatMul(sum, w) }"""
     model, x, row = parse_model(text, {"w": random(6, 6)}), random(3, 6), LABELS
     forms = {"row": row, "x": x}, (x, row, "more"), ({"row": row}, x), (x, row.astype("i4"))
+    forms += ((x.tolist(), row.tolist()),)
     assert len({saved(weft.quantize(model, iter([batch])), tmp_path) for batch in forms}) == 1
     with pytest.raises(weft.BadInputError, match=r"batch 1: .*\['x', 'row'\].*\['x', 'rows'\]"):
         weft.quantize(model, [(x, row), {"x": x, "rows": row}])

@@ -103,6 +103,15 @@ def test_the_classes_of_onnx_runtime_serve_as_options():
         session.run(None, FEED, stopped)
 
 
+def test_the_values_of_onnx_runtime_can_be_bound():
+    session, room = weft.InferenceSession(identity()), np.zeros((2, 3), np.float32)
+    binding, value_of = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
+    binding.bind_ortvalue_input("x", value_of(x := random(2, 3)))
+    binding.bind_ortvalue_output("y", value_of(room))
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(room, x)
+
+
 def test_a_missing_provider_is_a_warning_but_a_missing_device_an_error():
     with pytest.warns(UserWarning, match="CUDAExecutionProvider is not available") as warned:
         providers = [("CUDAExecutionProvider", {"device_id": 1}), CPU]

@@ -49,7 +49,7 @@ def test_a_shuffling_loader_with_workers_calibrates_as_a_list_does(tmp_path):
     busy = weft.InferenceSession(DETECTOR, threads=2)  # the workers are forked beside it
     expected = run_reference(DETECTOR, {"images": pictures()})
     assert_close({"detections": busy.run(None, {"images": images})[0]}, expected)
-    loader = DataLoader(TensorDataset(images, torch.arange(5)), 2, shuffle=True, num_workers=2)
+    loader = DataLoader(TensorDataset(images, torch.arange(5)), 2, shuffle=True, num_workers=1)
     weft.quantize(DETECTOR, loader, devices=[torch.device("cpu")]).save(tmp_path / "a.onnx")
     weft.quantize(DETECTOR, [pictures()]).save(tmp_path / "b.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()

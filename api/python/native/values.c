@@ -67,7 +67,7 @@ const char *name_from_python(PyObject *name, PyObject **keeper) {
 
 PyObject *text_to_python(weft_status status, char *text) {
     PyObject *result =
-        succeeded(status) ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace") : NULL;
+        logged(status) ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace") : NULL;
     weft_text_free(text);
     return result;
 }

@@ -58,9 +58,10 @@ def _leaves(name: object, value: Any) -> Iterator[tuple[object, object]]:
         yield from _leaves(key, item)
 
 
-def pick(batch: object, names: Sequence[str]) -> dict[str, object]:
+def pick(batch: Any, names: Sequence[str]) -> dict[str, object]:
     """Each input gets the item of its name, or else the next that has no name."""
-    leaves = list(_leaves(None, batch))
+    is_several = len(names) > 1 and type(batch) in (list, tuple)  # even if they are numbers
+    leaves = [leaf for item in (batch if is_several else [batch]) for leaf in _leaves(None, item)]
     named = {key: value for key, value in reversed(leaves) if key is not None}
     unnamed = [value for key, value in leaves if key is None]
     tensors = [value for _, value in leaves if is_tensor(value)]

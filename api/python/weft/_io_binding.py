@@ -8,7 +8,7 @@ import numpy as np
 from . import _native
 from ._errors import BadArgumentError
 from ._native import Memory
-from ._tensor import Array, Converter, Tensor, naming, type_number
+from ._tensor import Array, Converter, Tensor, destination, naming, type_number
 
 
 def _at_address(
@@ -67,6 +67,14 @@ class IOBinding:
                 self._outputs[name] = _at_address(
                     device_type, device_id, element_type, shape, buffer_ptr
                 )
+
+    def bind_ortvalue_input(self, name: str, ortvalue: object) -> None:
+        """Takes any tensor that `run` does."""
+        self._inputs[name] = self._convert(name, ortvalue)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: object) -> None:
+        """Takes any tensor that `run_tensors` writes to."""
+        self._outputs[name] = destination(name, ortvalue)
 
     def get_outputs(self) -> list[Tensor]:
         if self._results is None:

@@ -160,6 +160,8 @@ def _capsule(value: Any) -> object:
 
 
 def _from_torch(torch: Any, tensor: Any, may_copy: bool) -> Memory:
+    if tensor.layout != torch.strided:
+        raise BadInputError(f"expected a dense tensor, found the layout {tensor.layout}")
     tensor = tensor.detach()
     if tensor.is_neg() or not tensor.is_contiguous():
         _refuse_copy(may_copy)
