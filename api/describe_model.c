@@ -90,10 +90,10 @@ static void describe_file(Json *json, const Model *model, const Declarations *de
     json_put_integer(json, "ir_version", declarations->ir_version);
     json_put_string(json, "producer", declarations->producer);
     json_put_string(json, "producer_version", declarations->producer_version);
-    json_put_string(json, "name", declarations->name);
+    json_put_string(json, "graph_name", declarations->name);
     json_put_string(json, "domain", declarations->domain);
     json_put_string(json, "description", declarations->description);
-    json_put_integer(json, "version", declarations->version);
+    json_put_integer(json, "model_version", declarations->version);
     json_begin_object(json, "metadata");
     for (int i = 0; i < declarations->metadata_count; i++)
         json_put_string(json, declarations->metadata[i].key, declarations->metadata[i].value);

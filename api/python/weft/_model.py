@@ -137,10 +137,10 @@ class Model:
         facts = self.describe()
         return ModelMetadata(
             facts["producer"],
-            facts["name"],
+            facts["graph_name"],
             facts["domain"],
             facts["description"],
-            facts["version"],
+            facts["model_version"],
             facts["metadata"],
         )
 
