@@ -24,7 +24,7 @@ from conftest import HANG_SECONDS, ROOT, WEFT, mpirun, weft
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
-GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "c-api.md"]
+GUIDES = [*sorted(DOCS.glob("guides/*.md")), DOCS / "c-api.md", DOCS / "python.md"]
 PACKAGE = WEFT.parent / "python"
 
 FENCED = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n*```text\n(.*?)^```\n)?", re.M | re.S)
@@ -41,8 +41,15 @@ def test_the_operator_list_is_the_one_that_weft_prints():
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads_somewhere(path, anchor):
+        target = page.parent / path if path else page
+        if not (anchor and target.is_file()):
+            return target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        return anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 @dataclass(frozen=True)
