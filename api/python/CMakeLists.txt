@@ -14,8 +14,8 @@ target_link_libraries(weft_python PRIVATE weft weft_dlpack_header Threads::Threa
 # It exports nothing of weft's, so a process may hold another libweft beside it.
 target_link_options(weft_python PRIVATE LINKER:--exclude-libs,ALL)
 
-# Buffers joined the stable ABI in Python 3.11.
-if(Python3_VERSION VERSION_GREATER_EQUAL 3.11)
+# Buffers joined the stable ABI in Python 3.11. Free-threaded builds do not have that ABI.
+if(Python3_VERSION VERSION_GREATER_EQUAL 3.11 AND NOT Python3_SOABI MATCHES "^cpython-[0-9]+t")
   target_compile_definitions(weft_python PRIVATE Py_LIMITED_API=0x030B0000)
   set(abi abi3)
 else()

@@ -20,8 +20,8 @@ def test_the_package_under_asan():
         "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0",  # the interpreter has some
         "PYTHONMALLOC": "malloc",
     }
-    # These have the extension's lifetimes and callbacks.
-    files = [Path(__file__).with_name(f"test_python_{name}.py") for name in ("tensors", "data")]
+    names = "tensors", "data", "session", "training"  # the others have long runs, or need PyTorch
+    files = [Path(__file__).with_name(f"test_python_{name}.py") for name in names]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qs", "-k", "not simulated", *files],
         env=os.environ | settings,

@@ -1,6 +1,5 @@
 """Scripts for ONNX Runtime work with weft in its place, and give its answers."""
 
-import gc
 import json
 import logging
 import os
@@ -211,16 +210,15 @@ def test_a_bad_call_leaves_the_session_usable(names, feed, error, message):
 
 def test_a_session_gives_its_threads_back():
     def threads():
-        return len(os.listdir("/proc/self/task"))
+        return set(os.listdir("/proc/self/task"))
 
-    gc.collect()
     before = threads()
     with weft.InferenceSession(DETECTOR, threads=6) as session:
         session.run(None, {"images": pictures()})
-        assert threads() >= before + 5
+        assert len(threads() - before) >= 5
     with pytest.raises(weft.BadArgumentError, match="closed"):
         session.run(None, {})
-    assert threads() <= before + 1  # the kernel lists a joined thread for a moment longer
+    assert len(threads() - before) <= 1  # the kernel lists a joined thread for a moment longer
     gone = weakref.ref(session := weft.InferenceSession(TWO_OUTPUTS))
     del session
     assert gone() is None

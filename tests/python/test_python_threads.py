@@ -93,7 +93,8 @@ def test_ctrl_c_interrupts_a_run_and_the_wait_for_one():
             start = time.monotonic()
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             with pytest.raises(KeyboardInterrupt):
-                session.run(None, feed)
+                while True:
+                    session.run(None, feed)
             assert time.monotonic() - start < 50, "the timeout has ended the run"
 
         interrupted(long)
@@ -147,3 +148,30 @@ def test_a_child_gets_an_error_and_can_make_its_own_session():
         print((session.run(None, feed)[0] == expected).all())
     """)
     assert printed == "True\nTrue\n"
+
+
+def test_a_child_that_was_forked_during_a_run_hears_ctrl_c():
+    printed = script("""
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        model, stop = weft.Model(slow_model()), weft.RunOptions()
+        long = {"t0": np.eye(1500, dtype="f")}
+
+        def fork():
+            if os.fork() == 0:
+                try:
+                    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+                    weft.InferenceSession(model, threads=1, timeout=60).run(None, long)
+                except KeyboardInterrupt:
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            print(os.wait()[1])
+            stop.terminate = True
+
+        session = weft.InferenceSession(model, threads=1)
+        threading.Timer(0.3, fork).start()
+        with pytest.raises(weft.CancelledError):
+            session.run(None, long, stop)
+    """)
+    assert printed == "0\n"

@@ -160,8 +160,10 @@ class OnlyOnce:
         (iter(BATCHES), {"schedule": "cosine"}, "needs steps"),
         (BATCHES, {"epochs": 0}, "at least 1"),
         (BATCHES, {"epochs": 1, "steps": 1}, "not both"),
+        (BATCHES, {"loss": "distill"}, "its own teacher"),
+        (BATCHES, {"loss": "external"}, "a loop of your own"),
     ],
 )
 def test_train_explains_what_it_cannot_do(data, options, message):
     with pytest.raises(weft.Error, match=message):
-        weft.train(classifier(), data, LOSS, **options)
+        weft.train(classifier(), data, **{"loss": LOSS} | options)

@@ -9,6 +9,7 @@ static unsigned long main_thread;
 /* Python makes the thread that forked the main one. */
 static void enter_child(void) {
     forks++;
+    interrupt_forget();
     main_thread = PyThread_get_thread_ident();
 }
 

@@ -50,3 +50,10 @@ void interrupt_disarm(void) {
     while (atomic_load(&handlers_at_work) > 0)
         sched_yield();
 }
+
+void interrupt_forget(void) {
+    struct sigaction present;
+    atomic_store(&handlers_at_work, 0);
+    if (sigaction(SIGINT, NULL, &present) == 0 && present.sa_sigaction == cancel_run)
+        interrupt_disarm();
+}

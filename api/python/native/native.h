@@ -3,7 +3,9 @@
  * It holds only what Python cannot do, or does slowly. The package around it checks arguments and
  * gives the classes; `_native.pyi` has the signatures. Models, sessions and trainers are capsules.
  * Unless a function says otherwise it needs the interpreter lock, and fails by giving null or false
- * with an exception set. */
+ * with an exception set.
+ *
+ * Avoid Py_RETURN_NONE: in the headers of 3.12 it takes no reference, which 3.11 still needs. */
 #ifndef WEFT_API_PYTHON_NATIVE_H
 #define WEFT_API_PYTHON_NATIVE_H
 
@@ -122,13 +124,16 @@ Handle *handle_of(PyObject *capsule, const char *kind);
 PyThreadState *turn_begin(Handle *handle);
 void turn_end(Handle *handle, PyThreadState *thread);
 
-/* ---- interrupt.c; neither needs the lock ---- */
+/* ---- interrupt.c; none needs the lock ---- */
 
 /* In the main thread, makes SIGINT cancel the session's run before Python hears of it. */
 bool interrupt_arm(weft_session *session);
 
 /* Follows an `interrupt_arm` that gave true. */
 void interrupt_disarm(void);
+
+/* In a new child process: another thread may have forked while the main one was in a run. */
+void interrupt_forget(void);
 
 /* ---- model.c ---- */
 

@@ -50,7 +50,7 @@ static PyObject *timings(const weft_report *report, weft_grouping by) {
 static PyObject *first_nan(const weft_report *report) {
     const weft_nan *found = weft_report_nan(report);
     if (!found)
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     PyObject *position = found->position ? PyList_New(0) : Py_NewRef(Py_None);
     for (size_t axis = 0; position && found->position && axis < found->rank; axis++)
         list_append(&position, PyLong_FromLongLong(found->position[axis]));

@@ -103,7 +103,7 @@ static PyObject *session_cancel(PyObject *Py_UNUSED(module), PyObject *arguments
     atomic_thread_fence(memory_order_seq_cst); /* the flag is set before the run is looked at */
     uint64_t number = atomic_load(&handle->run);
     if (number == 0 || (stop != Py_None && atomic_load(&handle->stop) != flag_of(stop)))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     atomic_store(&handle->cancelled, number);
     while (atomic_load(&handle->run) == number) {
         weft_session_cancel(handle->object);
@@ -113,7 +113,7 @@ static PyObject *session_cancel(PyObject *Py_UNUSED(module), PyObject *arguments
         if (PyErr_CheckSignals() != 0)
             return NULL;
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* ---- Looking ---- */

@@ -170,7 +170,12 @@ def train(
         raise BadArgumentError("give epochs or steps, not both")
     if loss == "external":
         raise BadArgumentError('the loss "external" needs a loop of your own, around a Trainer')
-    data = as_iterable(data)
+    model, data = as_model(model), as_iterable(data)
+    if loss == "distill" and teacher is None and not model.operator_count("DequantizeLinear"):
+        raise BadArgumentError(
+            "a model without Q/DQ nodes would be its own teacher; pass a teacher, or first call "
+            "weft.quantize(model, data, float_weights=True)"
+        )
     if steps is None:
         epochs = epochs or 1
     if options.get("schedule") == "cosine":
