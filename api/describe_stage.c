@@ -11,11 +11,12 @@ typedef struct {
     Json *json;
     const DeviceList *devices;
     const int64_t *real; /* the likely run-time sizes */
+    Places places;
 } Describer;
 
 static void describe_device(const Describer *describer, int device) {
     if (device != HOST)
-        json_put_string(describer->json, "device", describer->devices->devices[device]->name);
+        json_put_string(describer->json, "device", describer->places.names[device]);
 }
 
 /* ---- Nodes ---- */
@@ -45,6 +46,10 @@ static void describe_origins(Json *json, Origins origins) {
     json_begin_array(json, "origins");
     for (int i = 0; i < origins.count; i++)
         json_put_string(json, NULL, origins.nodes[i]->name);
+    json_end_array(json);
+    json_begin_array(json, "ops");
+    for (int i = 0; i < origins.count; i++)
+        json_put_string(json, NULL, origins.nodes[i]->op_type);
     json_end_array(json);
 }
 
@@ -175,9 +180,9 @@ static void describe_devices(const Describer *describer, const Graph *graph,
     }
     Json *json = describer->json;
     json_begin_array(json, "devices");
-    for (int device = 0; device < describer->devices->count; device++) {
+    for (int device = 0; device < describer->places.count; device++) {
         json_begin_object(json, NULL);
-        json_put_string(json, "name", describer->devices->devices[device]->name);
+        json_put_string(json, "name", describer->places.names[device]);
         json_put_count(json, "flops", flops[device]);
         json_put_count(json, "integer_flops", integer_flops[device]);
         json_put_flag(json, "run_time_sizes", has_sizes[device]);
@@ -244,7 +249,7 @@ static void describe_placement(const Describer *describer, const Compiled *compi
     const Graph *graph = compiled->graph;
     json_begin_object(describer->json, "placement");
     describe_devices(describer, graph, needs);
-    if (describer->devices->count > 1)
+    if (describer->places.count > 1)
         json_put_float(describer->json, "divided", (float)divided_share(graph, describer->real));
     describe_moves(describer, graph);
     describe_gathers(describer, graph);
@@ -286,6 +291,7 @@ bool describe_stage(const Compiled *compiled, int stage, const DeviceList *devic
     if (ready) {
         Json json = {text};
         Describer describer = {&json, devices, real};
+        list_places(compiled, devices, &describer.places);
         json_begin_object(&json, NULL);
         json_put_integer(&json, "version", DESCRIPTION_VERSION);
         if (is_placed(compiled->graph))

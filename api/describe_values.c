@@ -60,8 +60,6 @@ void describe_value(Json *json, const Value *value) {
 }
 
 static void describe_ids(Json *json, const char *key, Value *const *values, int count) {
-    while (count > 0 && !values[count - 1])
-        count--;
     json_begin_array(json, key);
     for (int i = 0; i < count; i++) {
         if (values[i])
@@ -73,7 +71,11 @@ static void describe_ids(Json *json, const char *key, Value *const *values, int 
 }
 
 void describe_operands(Json *json, const Node *node) {
-    describe_ids(json, "inputs", node->inputs, node->input_count);
+    /* A core node lists all of its optional inputs, which would only be noise here. */
+    int count = node->input_count;
+    while (node->op != OP_SOURCE && count > 0 && !node->inputs[count - 1])
+        count--;
+    describe_ids(json, "inputs", node->inputs, count);
     json_begin_array(json, "outputs");
     for (int i = 0; i < node->output_count; i++)
         json_put_integer(json, NULL, node->outputs[i].id);

@@ -378,6 +378,7 @@ static bool conclude(Search *search, int last_stage) {
     compiled->cuts_batch = !search->graph_repeats && layout->pieces > 1;
     compiled->pieces = layout->pieces;
     compiled->stage_count = layout->assignment.stage_count;
+    compiled->unassigned_pieces = layout->in_order ? layout->pieces : 0;
     compiled->spare_bytes = SIZE_MAX;
     for (int device = 0; device < search->devices; device++) {
         size_t spare = search->strategy->limits[device] - needed_bytes(&search->needs[device]) +

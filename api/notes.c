@@ -32,6 +32,8 @@ void write_notes(const Compiled *compiled, const DeviceList *devices, Text *text
     text_append(text, compiled->notes ? compiled->notes : "");
     if (compiled->plan)
         plan_note(compiled->plan, text);
+    if (compiled->unassigned_pieces > 0)
+        return;
     bool busy[MAX_DEVICES] = {0};
     for (int i = 0; i < graph->node_count; i++)
         if (graph->nodes[i]->device != HOST)

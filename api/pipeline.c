@@ -183,6 +183,8 @@ static bool translate(const Compiler *compiler, const Feed *feed, int last_stage
     bool fitted = (!compiled->rounds || rebatch_outputs(compiler, graph, compiled, error)) &&
                   fit_graph(compiler, graph, last_stage, compiled, error);
     free_with_subgraphs(graph);
+    if (last_stage >= STAGE_ASSIGN)
+        compiled->unassigned_pieces = 0;
     if (!fitted || !compiled->plan || (compiler->only_drafts && !compiler->verify))
         return fitted;
     announce(compiler, PART_WEIGHTS);

@@ -20,10 +20,12 @@ typedef struct {
 /* The model specialized for some inputs. */
 typedef struct {
     Unit *unit;
-    Graph *graph;       /* after the last stage that ran */
-    Plan *plan;         /* null if that was not the last of all */
-    Rounds *rounds;     /* null if the plan takes the whole batch at once */
-    bool cuts_batch;    /* placement has divided it, so kernels count rows within a piece */
+    Graph *graph;    /* after the last stage that ran */
+    Plan *plan;      /* null if that was not the last of all */
+    Rounds *rounds;  /* null if the plan takes the whole batch at once */
+    bool cuts_batch; /* placement has divided it, so kernels count rows within a piece */
+    /* Unless 0, the nodes' devices are so many pieces, which a later stage will assign. */
+    int unassigned_pieces;
     size_t spare_bytes; /* what the plan leaves of the fullest device */
     int pieces;         /* of the batch, in one run of the plan */
     int stage_count;    /* of its pipeline, in which device d has stage d % stage_count */

@@ -3,6 +3,7 @@
 #include "api/notes.h"
 #include "graph/descriptor.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -149,7 +150,16 @@ bool is_placed(const Graph *graph) {
     return false;
 }
 
-static bool write_devices(const Compiled *compiled, const int64_t *real, const DeviceList *devices,
+void list_places(const Compiled *compiled, const DeviceList *devices, Places *places) {
+    int pieces = compiled->unassigned_pieces;
+    places->count = pieces > 0 ? pieces : devices->count;
+    for (int i = 0; i < places->count; i++) {
+        (void)snprintf(places->piece_names[i], sizeof places->piece_names[i], "piece %d", i);
+        places->names[i] = pieces > 0 ? places->piece_names[i] : devices->devices[i]->name;
+    }
+}
+
+static bool write_devices(const Compiled *compiled, const int64_t *real, const Places *places,
                           Text *text, Error *error) {
     MemoryNeeds needs[MAX_DEVICES];
     if (compiled->plan && !plan_needs(compiled->plan, needs, error))
@@ -164,15 +174,15 @@ static bool write_devices(const Compiled *compiled, const int64_t *real, const D
             total += own;
         }
     }
-    for (int device = 0; device < devices->count; device++) {
-        text_format(text, "# %s: %.1f%% of the work (%.3g flops)", devices->devices[device]->name,
+    for (int device = 0; device < places->count; device++) {
+        text_format(text, "# %s: %.1f%% of the work (%.3g flops)", places->names[device],
                     total > 0 ? 100 * flops[device] / total : 0, flops[device]);
         if (compiled->plan)
             text_format(text, ", weights %s, activations %s", byte_text(needs[device].weights).text,
                         byte_text(needs[device].arena).text);
         text_append(text, "\n");
     }
-    if (devices->count > 1)
+    if (places->count > 1)
         text_format(text, "# divided: %.1f%% of the work\n",
                     100 * divided_share(compiled->graph, real));
     return true;
@@ -232,7 +242,7 @@ static void write_moves(const Graph *graph, const int64_t *real, Text *text) {
     }
 }
 
-static void write_gathers(const Graph *graph, const int64_t *real, const DeviceList *devices,
+static void write_gathers(const Graph *graph, const int64_t *real, const Places *places,
                           Text *text) {
     for (int i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
@@ -241,8 +251,7 @@ static void write_gathers(const Graph *graph, const int64_t *real, const DeviceL
         Traffic traffic[WAY_END] = {0};
         add_move(traffic, node, real);
         text_format(text, "# %s of %s to %s moves ", op_name(node->op),
-                    shape_text(&node->outputs->type.shape).text,
-                    devices->devices[node->device]->name);
+                    shape_text(&node->outputs->type.shape).text, places->names[node->device]);
         write_traffic(traffic[BETWEEN_DEVICES], text);
         text_format(text, ": %s\n", node->note);
     }
@@ -261,9 +270,11 @@ bool write_report(const Compiled *compiled, const DeviceList *devices, Text *tex
     int64_t *real = estimate_sizes(graph);
     if (!real)
         return FAIL_MEMORY(error);
-    bool written = write_devices(compiled, real, devices, text, error);
+    Places places;
+    list_places(compiled, devices, &places);
+    bool written = write_devices(compiled, real, &places, text, error);
     write_moves(graph, real, text);
-    write_gathers(graph, real, devices, text);
+    write_gathers(graph, real, &places, text);
     free(real);
     Text notes = {0};
     write_notes(compiled, devices, &notes);

@@ -37,6 +37,15 @@ double flops_of_run(const Node *node, const int64_t *real);
 
 bool is_placed(const Graph *graph);
 
+/* What the numbers in the nodes' `device` stand for: devices, or pieces such as "piece 3". */
+typedef struct {
+    int count;
+    const char *names[MAX_DEVICES];
+    char piece_names[MAX_DEVICES][24];
+} Places;
+
+void list_places(const Compiled *compiled, const DeviceList *devices, Places *places);
+
 typedef enum { FROM_HOST, BETWEEN_DEVICES, TO_HOST, WAY_END } Way;
 
 typedef struct {

@@ -2,13 +2,14 @@
 #include "onnx/estimate.h"
 
 #include "graph/descriptor.h"
+#include "onnx/operators.h"
 #include "onnx/watcher.h"
 
 typedef struct {
     const Model *model;
     const Declarations *declarations;
     Arena *arena;
-    NameTable named_sizes;
+    NameTable named_sizes, operators;
     GraphEstimate *main;
     bool failed; /* memory ran out */
 } Estimator;
@@ -52,7 +53,8 @@ static void note_source(const Estimator *estimator, GraphEstimate *estimate,
         estimate->values[value->id] = estimate_operand(&watched->operands[value->id]);
 }
 
-static bool has_known_inputs(void *context, const WatchedNode *watched) {
+/* An operator that weft lacks fails before it reads an input, and so gets its problem too. */
+static bool is_worth_lowering(void *context, const WatchedNode *watched) {
     Estimator *estimator = context;
     GraphEstimate *estimate = reach_graph(estimator, watched->graph);
     if (!estimate)
@@ -69,7 +71,7 @@ static bool has_known_inputs(void *context, const WatchedNode *watched) {
     }
     estimate->nodes[node->id] =
         (NodeEstimate){.is_lowered = known, .first_core_node = watched->b->graph->node_count};
-    return known;
+    return known || !find_operator(&estimator->operators, node->attrs.source);
 }
 
 static void count_flops(const Graph *core, NodeEstimate *own) {
@@ -143,14 +145,15 @@ static Type *note_inputs(Estimator *estimator, const Type *inputs) {
 const GraphEstimate *model_estimate(const Model *model, const Declarations *declarations,
                                     const Type *inputs, const void *const *contents, Unit *unit,
                                     Error *error) {
-    Estimator estimator = {model, declarations, &unit->arena, {&unit->arena}};
+    Estimator estimator = {model, declarations, &unit->arena, {&unit->arena}, {&unit->arena}};
     estimator.main = reach_graph(&estimator, model->graph);
-    const Type *types = estimator.main ? note_inputs(&estimator, inputs) : NULL;
+    bool ready = estimator.main && index_operators(&estimator.operators);
+    const Type *types = ready ? note_inputs(&estimator, inputs) : NULL;
     Error lowering;
     error_clear(&lowering);
     if (types)
         model_watch_lowering(model, unit, types, contents,
-                             &(LoweringWatcher){has_known_inputs, note_results, &estimator},
+                             &(LoweringWatcher){is_worth_lowering, note_results, &estimator},
                              &lowering);
     if (types && !estimator.failed && lowering.status != STATUS_NO_MEMORY)
         return estimator.main;

@@ -9,7 +9,7 @@ typedef struct {
     bool is_lowered;     /* else its flops are unknown */
     double flops;        /* in each run, with those of its subgraphs */
     bool flops_vary;     /* with branches or run-time sizes, so they are only typical */
-    const char *problem; /* why it cannot be lowered although its inputs are known; or null */
+    const char *problem; /* why it cannot be lowered, unless that is an unknown input; or null */
     int first_core_node; /* private */
 } NodeEstimate;
 

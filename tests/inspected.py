@@ -58,7 +58,8 @@ g (float[N,8] x) => (float[N,8] y) <float[N,8] w> {
     [warp] w = acme.Warp(a)
     [declared] b = MatMul(w, m)
     [woof] u = acme.Woof(b)
-    [unknown] y = MatMul(u, m)
+    [unknown] v = MatMul(u, m)
+    [late] y = acme.Woof(v)
 }"""
 
 

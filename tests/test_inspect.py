@@ -109,12 +109,14 @@ def test_peak_memory_is_what_a_run_takes(describe):
 def test_a_model_with_unknown_operators(inspect, describe):
     found = fields(inspect(foreign_model(), "--shape", "4x8"))
     assert found["opsets"] == "ai.onnx 17, acme 2"
-    assert found["unsupported"] == "acme::Warp (opset 2, 1 node), acme::Woof (opset 2, 1 node)"
-    assert found["FLOPs"] == "at least 1.0 k in a run; 3 nodes are not counted"
+    assert found["unsupported"] == "acme::Warp (opset 2, 1 node), acme::Woof (opset 2, 2 nodes)"
+    assert found["FLOPs"] == "at least 1.0 k in a run; 4 nodes are not counted"
     assert found["peak memory"].startswith("about 512 bytes ")
     description = describe(foreign_model(), "--shape", "4x8")
-    flops = {name: node.get("flops") for name, node in by_name(description["nodes"]).items()}
-    assert flops == {"known": 512, "warp": None, "declared": 512, "woof": None, "unknown": None}
+    nodes = description["nodes"]
+    flops = {node["name"]: node["flops"] for node in nodes if "flops" in node}
+    assert flops == {"known": 512, "declared": 512}
+    assert [node["name"] for node in nodes if "problem" in node] == ["warp", "woof", "late"]
     assert "Warp" in description["problem"]
     assert "Warp" in drawn_texts(inspect(foreign_model(), "--dot"))
 
@@ -196,7 +198,7 @@ def test_json_has_what_onnx_reads(name, describe):
     names = {tensor["id"]: tensor.get("name", "") for tensor in found["tensors"]} | {None: ""}
     for node, expected in zip(found["nodes"], graph.node, strict=True):
         assert (node["op"], node["name"]) == (expected.op_type, expected.name)
-        assert [names[id] for id in node["inputs"]] == list(expected.input)[: len(node["inputs"])]
+        assert [names[id] for id in node["inputs"]] == list(expected.input)
         assert [names[id] for id in node["outputs"]] == list(expected.output)
         assert node["attributes"].keys() == {attribute.name for attribute in expected.attribute}
 
@@ -264,6 +266,17 @@ def test_json_after_a_stage(describe, inspect):
         assert f"%{node['outputs'][0]} = {node['op']} " in text
 
 
+@pytest.mark.parametrize("strategy", ["pieces", "pipeline"])
+def test_pieces_are_not_taken_for_devices(strategy, describe, inspect):
+    options = *GATHERED, "--strategy", strategy, "--micro-batch", 1, "--after"
+    pieces = [f"piece {index}" for index in range(4)]
+    for stage, names in ("fuse", pieces), ("assign", ["cpu:0", "cpu:1"]):
+        found = describe(network(), *options, stage)
+        assert [device["name"] for device in found["placement"]["devices"]] == names
+        assert {node.get("device") for node in found["nodes"]} == {None, *names}
+        assert f"# {names[-1]}: " in inspect(network(), *options, stage)
+
+
 def test_a_trace_names_the_nodes_of_the_plan(describe):
     inputs = {"x": np.ones((2, 4), np.float32), "flag": np.array(False)}
     run = run_model(parse_model(BRANCHES), inputs)
@@ -295,6 +308,7 @@ def test_dot_names_the_devices(inspect):
         texts
     )
     assert 'gathered because softmax "across" needs all of axis 0' in texts
+    assert "Conv+Relu" in texts and "pack" not in texts
     loaded = drawn_texts(inspect(network(), *GATHERED, "--dot", "--after", "load"))
     assert "Conv" in loaded and "Scatter" not in loaded
 

@@ -1,5 +1,6 @@
 """The page of `weft inspect --html`, used in headless Chromium."""
 
+import json
 import re
 import shutil
 
@@ -141,15 +142,29 @@ def test_devices_moves_and_the_run(open_page):
     expect(page.locator("#panel .callout")).to_contain_text('softmax "across" needs all of axis 0')
     expect(fact(page, "moves")).to_have_text("80 bytes")
 
-    # The timeline begins with a Scatter on one of the two streams, and memory lies below them.
-    timeline, found = page.locator("#timeline"), set()
-    for y in 34, 54:
-        timeline.click(position={"x": 151, "y": y})
-        found.add(page.locator("#panel h3").inner_text())
-    assert "Scatter" in found
-    expect(fact(page, "time")).to_contain_text("% of all")
-    timeline.hover(position={"x": 1100, "y": 90})
-    expect(timeline).to_have_attribute("title", re.compile("of live activations"))
+
+def test_the_timeline(open_page, tmp_path):
+    page = open_page(network(), "--shape", "4x3x8x8", "--streams", 1, "--profile")
+    # Real times would make the kernels too narrow to hit now and then, so each gets 10 us.
+    text = page.locator("#data").text_content()
+    data = json.loads(text)
+    events = [event for event in data["events"] if event["ph"] == "X"]
+    for index, event in enumerate(events):
+        event |= {"ts": 10 * index, "dur": 10}
+    file = tmp_path / "page.html"
+    file.write_text(file.read_text().replace(text, json.dumps(data)))
+    page.reload()
+
+    timeline, labels = page.locator("#timeline"), 150
+    conv = next(index for index, event in enumerate(events) if "conv" in event["args"]["kernel"])
+    x = labels + (conv + 0.5) / len(events) * (timeline.bounding_box()["width"] - labels)
+    timeline.click(position={"x": x, "y": 34})
+    expect(page.locator("#panel h3")).to_have_text("conv")
+    expect(fact(page, "time")).to_have_text(f"10.0 µs, {100 / len(events):.1f}% of all")
+    timeline.hover(position={"x": x, "y": 70})
+    live = re.fullmatch(r"(.*) KiB of live .*", timeline.get_attribute("title"))
+    # The convolution's input and result, beside its workspace.
+    assert float(live[1]) * 1024 >= 4 * (3 + 4) * 8 * 8 * 4
 
 
 def test_routes_and_sums_have_their_bytes(open_page):
@@ -200,7 +215,7 @@ def test_a_model_that_weft_cannot_run(open_page):
     page = open_page(foreign_model())
     expect(page.locator("#stages button")).to_have_count(1)
     expect(page.locator("#panel .problem")).to_contain_text("Warp")
-    expect(page.locator(".box.flawed .title")).to_have_text(["Warp", "Woof"])
+    expect(page.locator(".box.flawed .title")).to_have_text(["Warp", "Woof", "Woof"])
 
 
 @pytest.mark.parametrize("runs", [True, False])

@@ -105,7 +105,7 @@ static void add_outcome(json_t *model, const Subject *subject, const json_t *pla
     if (member(plan, "placement"))
         json_put(model, "placement", json_incref(member(plan, "placement")));
     if (subject->problem)
-        json_put(model, "problem", json_string(subject->problem));
+        json_put(model, "problem", json_name(subject->problem));
 }
 
 static void print_description(const Arguments *arguments, const json_t *model) {

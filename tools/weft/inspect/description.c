@@ -105,8 +105,9 @@ static Figure in_units(double number, double step, const char *const *units) {
 }
 
 Figure size_text(double bytes) {
+    const char *smallest = bytes == 1 ? " byte" : " bytes";
     return in_units(bytes, 1024,
-                    (const char *const[]){" bytes", " KiB", " MiB", " GiB", " TiB", NULL});
+                    (const char *const[]){smallest, " KiB", " MiB", " GiB", " TiB", NULL});
 }
 
 Figure scaled_text(double count) {

@@ -47,6 +47,18 @@ static void write_label_line(FILE *stream, const char *text) {
     write_label_text(stream, text);
 }
 
+/* Nothing for an empty list. */
+static void write_joined(FILE *stream, const char *start, const json_t *texts, const char *joint) {
+    TextBuilder builder;
+    FILE *joined = builder_start(&builder);
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        fprintf(joined, "%s%s", i > 0 ? joint : "", json_string_value(json_array_get(texts, i)));
+    char *text = builder_finish(&builder);
+    fputs(*text ? start : "", stream);
+    write_label_text(stream, text);
+    free(text);
+}
+
 static const char *device_colour(const Writer *writer, const char *name) {
     const json_t *devices = member(member(writer->stage, "placement"), "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
@@ -70,6 +82,7 @@ static void write_node(const Writer *writer, const json_t *node) {
     FILE *stream = writer->stream;
     write_label_text(stream, member_text(node, "op"));
     write_label_line(stream, member_text(node, "name"));
+    write_joined(stream, "\\n", member(node, "ops"), "+");
     write_place(writer, node);
     if (member(node, "bytes"))
         fprintf(stream, "\\n%s%s", member_flag(node, "estimated") ? "about " : "",
@@ -78,6 +91,7 @@ static void write_node(const Writer *writer, const json_t *node) {
     if (json_is_number(scale))
         fprintf(stream, "\\nscale %g", json_number_value(scale));
     write_label_line(stream, member_text(node, "note"));
+    write_joined(stream, "\", tooltip=\"", member(node, "origins"), ", ");
     fprintf(stream, "\", fillcolor=\"%s\"%s", device_colour(writer, member_text(node, "device")),
             member(node, "bytes") ? ", penwidth=2.5" : "");
 }
@@ -128,7 +142,8 @@ static void write_edge(const Writer *writer, const Edge *edge) {
 }
 
 void write_dot(FILE *stream, const json_t *stage) {
-    Writer writer = {stream, stage, draw_stage(stage, true)};
+    Writer writer = {stream, stage,
+                     draw_stage(stage, strcmp(member_text(stage, "stage"), "load") == 0)};
     fputs("digraph model {\n  label=\"", stream);
     write_label_text(stream, member_text(stage, "path"));
     fprintf(stream,

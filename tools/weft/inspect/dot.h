@@ -4,7 +4,8 @@
 
 #include "tools/weft/inspect/description.h"
 
-/* `stage` is the model's description with the keys of one stage. */
+/* `stage` is the model's description with the keys of one stage. Nodes that only prepare weights
+ * are drawn in the graph as loaded alone. */
 void write_dot(FILE *stream, const json_t *stage);
 
 #endif

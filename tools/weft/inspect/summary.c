@@ -137,6 +137,10 @@ static void write_operators(Summary *summary) {
 static void write_stored(Summary *summary, const char *key) {
     const json_t *stored = member(summary->model, key);
     double count = member_number(stored, "count"), tensors = member_number(stored, "tensors");
+    if (tensors == 0) {
+        LINE(summary, key, "none");
+        return;
+    }
     LINE(summary, key, "%s in %s tensor%s, %s", grouped_text(count).text,
          grouped_text(tensors).text, plural(tensors),
          size_text(member_number(stored, "bytes")).text);

@@ -11,7 +11,7 @@ const STAGE_PURPOSES = {
   fold: "Moves batch norm and zero padding into convolutions and matrix products.",
   precision: "Gives contractions, and the tensors between them, 16-bit types or TF32.",
   place: "Divides the work among the devices, and inserts the nodes that move data.",
-  fuse: "Puts bias, residual, activation and quantization into layers, and joins elementwise chains.",
+  fuse: "Puts bias, residual, activation and quantization into layers; joins elementwise chains.",
   assign: "Puts pieces of the batch, or stages of a pipeline, on the devices.",
   pack: "Arranges weights for the kernels.",
   plan: "Chooses kernels and streams, and lays out memory.",

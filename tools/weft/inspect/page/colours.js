@@ -19,20 +19,20 @@ const category = (label, rank, colour = PALETTE[rank % PALETTE.length]) => ({
   colour,
 });
 
+const MOVEMENT = category("movement", 7);
+
 // The first pattern that matches an ONNX or core operator's name decides.
 const OPERATOR_FAMILIES = [
-  [/^(de|dynamic)?quantize(linear)?$|^(de)?quantize( (de)?quantize)*$/i, category("quantizers", 3)],
+  [/^((de|dynamic)?quantize(linear)? ?)+$/i, category("quantizers", 3)],
+  [/^([Ii]f|Loop|Scan|read_size)$/, category("control", 4)],
   [/conv|matmul|gemm|einsum|attention|^(lstm|gru|rnn)$/i, category("layers", 0)],
   [
-    /norm|softmax|^reduce|arg_?(max|min|reduce)|top_?k|cumsum|^nms$|^nonmax/i,
+    /norm|softmax|^reduce|arg_?(max|min|reduce)|top_?k|cumsum|^scan$|^nms$|^nonmax/i,
     category("along axes", 5),
   ],
   [/pool|resize|upsample|grid_?sample|roi_?align/i, category("pooling, sampling", 6)],
-  [/^(if|loop|read_size)$|^Scan$/i, category("control", 4)],
-  [
-    /shape|transpose|slice|concat|split|squeeze|flatten|pad|gather|scatter|expand|broadcast|tile|identity|^constant|^(size|sizes|iota|range|pack|nonzero)$/i,
-    category("movement", 7),
-  ],
+  [/shape|transpose|slice|concat|split|squeeze|flatten|pad|gather|scatter/i, MOVEMENT],
+  [/expand|broadcast|tile|identity|^constant|^(sizes?|iota|range|pack|nonzero)$/i, MOVEMENT],
 ];
 
 function operatorCategory(node) {
@@ -53,7 +53,14 @@ function deviceCategory(node) {
   const names = new Set(nodes.map(({ device }) => device).filter(Boolean));
   if (names.size > 1) return category("several devices", devices.length);
   const [name] = names;
-  return name && category(name, devices.indexOf(name));
+  const { devices: places } = node.stage.placement ?? model.placement;
+  return (
+    name &&
+    category(
+      name,
+      places.findIndex((place) => place.name === name),
+    )
+  );
 }
 
 const streamName = (node) => `${node.device ?? "host"} stream ${node.stream}`;
@@ -99,8 +106,8 @@ function timeCategory(node) {
     HEAT.length - 1,
   );
   const isLast = rank === HEAT.length - 1;
-  const label = `${isLast ? "under" : "over"} ${timeText(longest / 3 ** (isLast ? rank : rank + 1))}`;
-  return category(label, rank, HEAT[rank]);
+  const bound = timeText(longest / 3 ** (isLast ? rank : rank + 1));
+  return category(`${isLast ? "under" : "over"} ${bound}`, rank, HEAT[rank]);
 }
 
 function tieCategory(node) {

@@ -53,7 +53,8 @@ function inUnits(number, step, units) {
   return number.toFixed(unit > 0 ? 1 : 0) + units[unit];
 }
 
-const sizeText = (bytes) => inUnits(bytes, 1024, [" bytes", " KiB", " MiB", " GiB", " TiB"]);
+const sizeText = (bytes) =>
+  inUnits(bytes, 1024, [bytes === 1 ? " byte" : " bytes", " KiB", " MiB", " GiB", " TiB"]);
 const flopsText = (flops) => `${inUnits(flops, 1000, [" ", " k", " M", " G", " T"])}FLOP`;
 const timeText = (microseconds) => inUnits(microseconds * 1000, 1000, [" ns", " µs", " ms", " s"]);
 const percentText = (part, whole) => `${(whole > 0 ? (100 * part) / whole : 0).toFixed(1)}%`;

@@ -47,7 +47,8 @@ function subtitleOf(item) {
   const sources = new Set(
     item.inputs.map((tensor) => tensor?.producer?.device ?? tensor?.device ?? "host"),
   );
-  return `${sources.size > 1 ? `${sources.size} devices` : [...sources][0]} → ${item.device ?? "host"}`;
+  const source = sources.size > 1 ? `${sources.size} devices` : [...sources][0];
+  return `${source} → ${item.device ?? "host"}`;
 }
 
 function boxRect(attributes, padding = 0) {
@@ -101,9 +102,10 @@ function drawEdge({ from, to, points }, extraClass = "") {
   const isFar = bottom - top > 6 * BOX_HEIGHT;
   const swing = isFar ? Math.sign(from.x + to.x || 1) * 1.5 * BOX_WIDTH : 0;
   const lead = Math.min((bottom - top) / 2, 2 * BOX_HEIGHT);
+  const controls = [from.x + swing, top + lead, to.x + swing, bottom - lead];
   return svg("path", {
     class: `edge ${isFar ? "far" : ""} ${extraClass}`,
-    d: `M${from.x},${top} C${from.x + swing},${top + lead} ${to.x + swing},${bottom - lead} ${to.x},${bottom}`,
+    d: `M${from.x},${top} C${controls} ${to.x},${bottom}`,
   });
 }
 
@@ -146,7 +148,7 @@ function drawGroups(stage) {
 const tileOf = (box) => Math.floor(box.y / TILE_HEIGHT);
 
 class GraphView {
-  /** `onPick` gets the item that was clicked, or undefined; `onMove` follows each change of view. */
+  /** `onPick` gets the item that was clicked, if any; `onMove` follows each change of view. */
   constructor(element, onPick, onMove) {
     Object.assign(this, {
       element,

@@ -91,11 +91,9 @@ function timeFacts(item) {
   const isShared =
     item.stage !== lastStage() &&
     plannedFor(item).some((node) => node.origins.length > item.origins.length);
+  const remark = isShared ? ", with what it is fused with" : "";
   return [
-    [
-      "time",
-      `${timeText(time)}, ${percentText(time, profile().busy)} of all${isShared ? ", with what it is fused with" : ""}`,
-    ],
+    ["time", `${timeText(time)}, ${percentText(time, profile().busy)} of all${remark}`],
     ["speed", flops > 0 && `${flopsText((flops / time) * 1e6)}/s`],
   ];
 }
@@ -172,13 +170,14 @@ function describeItem(item) {
 // ---- A stage ----
 
 function changeSection(title, nodes) {
+  const drawnFirst = [...nodes].sort((a, b) => !a.box - !b.box);
   const tally = [...indexBy(nodes, (node) => [node.op])].sort((a, b) => b[1].length - a[1].length);
   return (
     nodes.length > 0 &&
     section(
       `${title}: ${nodes.length}`,
       html("p", {}, tally.map(([op, same]) => `${same.length} ${op}`).join(", ")),
-      abridged(nodes, itemLink, 3),
+      abridged(drawnFirst, itemLink, 3),
     )
   );
 }

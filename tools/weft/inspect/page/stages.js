@@ -1,7 +1,7 @@
 // The stages' descriptions (docs/inspect.md, packed by page.c) as linked objects.
 //
-// An *item* is what can be selected: a node, or an input or output. Besides a node's own keys it has
-// `key`, `kind`, `stage`, `group`, `origins`, its tensors, and `box` if it is drawn.
+// An *item* is what can be selected: a node, or an input or output. Besides a node's own keys it
+// has `key`, `kind`, `stage`, `group`, `origins`, its tensors, and `box` if it is drawn.
 
 const data = JSON.parse(byId("data").textContent);
 const model = data.stages[0];
@@ -144,7 +144,7 @@ function titleOf(item) {
   return functions.filter((name) => name !== "constant").join(" ") || item.op;
 }
 
-/** The nodes of a stage that do some of the same ONNX nodes' work, on the item's device if any do. */
+/** A stage's nodes that do some of the same ONNX nodes' work, if possible on the item's device. */
 function counterparts(item, stage) {
   if (item.stage === stage) return [item];
   if (item.kind !== "node") {
