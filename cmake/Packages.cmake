@@ -31,12 +31,11 @@ if(TARGET weft_mpi)
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "mpi-default-bin, mpi-default-dev")
 endif()
 
-# The first has dpkg run ldconfig. The second tells packages that link weft what to depend on.
-set(control ${PROJECT_BINARY_DIR}/to-install)
+# It tells packages that link weft what to depend on. CPack's own would stumble on weft_mpirun.so.
+set(shlibs ${PROJECT_BINARY_DIR}/to-install/shlibs)
 set(provider "${PROJECT_VERSION_MAJOR} weft (>= ${PROJECT_VERSION})")
-file(WRITE ${control}/triggers "activate-noawait ldconfig\n")
-file(WRITE ${control}/shlibs "libweft ${provider}\nlibweft_mpi ${provider}\n")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${control}/triggers ${control}/shlibs)
+file(WRITE ${shlibs} "libweft ${provider}\nlibweft_mpi ${provider}\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${shlibs})
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 include(CPack)

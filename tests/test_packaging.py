@@ -133,7 +133,7 @@ def test_the_deb_depends_on_the_owner_of_every_library_that_it_needs(deb, prefix
     owners = [set(re.findall(r"^([\w.+-]+)[:,]", listing, re.MULTILINE)) for listing in listings]
     assert all(candidates & depends for candidates in owners)
     assert depends - set().union(*owners) == {"libprotobuf-c-dev"}
-    assert "ldconfig" in run("dpkg-deb", "--info", deb, "triggers")
+    assert "ldconfig" in run("dpkg-deb", "--info", deb, "postinst")
     assert (prefix / "share/man/man1/weft.1.gz").exists()
     assert (prefix / "share/zsh/vendor-completions/_weft").exists()
 
