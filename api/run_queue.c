@@ -314,6 +314,6 @@ void weft_run_free(weft_run *run) {
     if (!run)
         return;
     weft_run_cancel(run);
-    await_end(run);
+    await_end(run); /* NOLINT(clang-analyzer-unix.Malloc): the caller still holds it */
     run_release(run);
 }

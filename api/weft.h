@@ -276,9 +276,9 @@ WEFT_API void weft_options_free(weft_options *options);
 /* ---- Logs and progress ----
  *
  * Whatever makes sessions reads these callbacks from its options, and keeps them for as long as the
- * sessions live: weft_session_create, weft_quantize, weft_compare and weft_trainer_create. They are
- * called from the thread that does the work, which for a started run is the session's own. Of the
- * session they may call only weft_session_cancel. What they get is borrowed for the call. */
+ * sessions live: weft_session_create, weft_quantize, weft_trainer_create and so on. They are called
+ * from the thread that does the work, which for a started run is the session's own. Of the session
+ * they may call only weft_session_cancel. What they get is borrowed for the call. */
 
 typedef enum weft_log_level {
     WEFT_LOG_INFO = 1,   /* devices were opened, a plan was built, layers were quantized */

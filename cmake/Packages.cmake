@@ -27,6 +27,10 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # For the static library.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS libprotobuf-c-dev)
+if(TARGET weft_command)
+  # For weft inspect --html.
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS graphviz)
+endif()
 if(TARGET weft_mpi)
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "mpi-default-bin, mpi-default-dev")
 endif()

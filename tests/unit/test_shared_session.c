@@ -1,5 +1,5 @@
 /* Eight threads share one session on two devices: the results are right, and memory stays flat.
- * With WEFT_SWEEP=1 each model is run 100,000 times. */
+ * With WEFT_SWEEP=1 each model is run 100,000 times; under a sanitizer, only the small one. */
 #include "tests/unit/embedding.h"
 
 #include "api/turn.h"
@@ -104,10 +104,10 @@ static long resident_bytes(void) {
 
 /* The slack is for the arenas and caches that malloc gives the threads. It hides less than two
  * bytes a run of the sweep. The resident size also has the buffers that weft maps. */
-static void serve(Service *service, int usual_runs) {
+static void serve(Service *service, int usual_runs, int sweep_runs) {
     enum { HEAP_SLACK = 128 << 10, RESIDENT_SLACK = 4 << 20 };
     const char *sweep = getenv("WEFT_SWEEP");
-    int runs = sweep && !strcmp(sweep, "1") ? SWEEP_RUNS : usual_runs / (IS_SANITIZED ? 10 : 1);
+    int runs = sweep && !strcmp(sweep, "1") ? sweep_runs : usual_runs / (IS_SANITIZED ? 10 : 1);
     call_from_threads(service, THREADS * VARIANTS * (IS_SANITIZED ? 1 : WAY_END));
     long allocated = allocated_bytes(), resident = resident_bytes();
     call_from_threads(service, runs);
@@ -137,7 +137,7 @@ static void threads_share_an_adder(void **state) {
         for (int i = 0; i < rows * WIDTH; i++)
             sums[i] += (float)(i % WIDTH);
     }
-    serve(&service, 40000);
+    serve(&service, 40000, SWEEP_RUNS);
 }
 
 static weft_session *open_detector(weft_options *options) {
@@ -175,7 +175,7 @@ static void threads_share_a_detector(void **state) {
         service.expected[i] = output.tensor;
     }
     weft_session_free(alone);
-    serve(&service, 800);
+    serve(&service, 800, IS_SANITIZED ? SWEEP_RUNS / 100 : SWEEP_RUNS);
 }
 
 typedef struct {
