@@ -94,6 +94,9 @@ static bool start_executor(weft_session *session, const weft_options *options, E
             executor_create(list->devices, list->count, compiler->evaluator, error);
     for (int device = 0; compiler->executor && device < list->count; device++)
         executor_limit_memory(compiler->executor, device, compiler->strategy.limits[device]);
+    /* To verify or to trace is to watch the devices work side by side. */
+    if (compiler->executor && !compiler->verify && !session->traces)
+        executor_keep_small_work(compiler->executor);
     return compiler->executor != NULL;
 }
 

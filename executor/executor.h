@@ -32,6 +32,9 @@ void executor_watch(Executor *executor, Watch *watch);
  * Across ranks, all call it together once they have joined. */
 bool executor_enlist(Executor *executor, Error *error);
 
+/* Lets the calling thread do a tiny segment for all its CPU devices, one after the other. */
+void executor_keep_small_work(Executor *executor);
+
 /* Its plans must have been freed. */
 void executor_free(Executor *executor);
 

@@ -25,6 +25,7 @@ struct Executor {
     Evaluator evaluator;
     Peers *peers; /* may be null */
     Watch *watch; /* may be null */
+    bool keeps_small_work;
     WeightStore weights, variables;
     Plan *plans; /* a list */
     Slot arenas[MAX_DEVICES];

@@ -197,12 +197,30 @@ static void agree_on_collectives(Run *run, Segment segment) {
     }
 }
 
+/* Handing such work to other threads takes longer than doing it. Run-time sizes may be large. */
+static bool is_too_small_to_share(const Run *run, Segment segment) {
+    const double smallest_shared_cost = 100000;
+    bool is_small = run->plan->executor->keeps_small_work;
+    double cost = 0;
+    for (int i = segment.first; is_small && i < segment.end; i++) {
+        const Step *step = run->block->steps[i];
+        cost += step->cost;
+        is_small = step->reaches_host && !step->has_sizes && cost < smallest_shared_cost;
+    }
+    return is_small;
+}
+
 static void run_streams(Run *run, Segment segment) {
     resolve_steps(run, segment);
     agree_on_collectives(run, segment);
     Step *const *steps = run->block->steps;
-    bool busy[MAX_DEVICES] = {false};
+    bool busy[MAX_DEVICES] = {false}, works_alone = is_too_small_to_share(run, segment);
     for (int i = segment.first, count; i < segment.end && run->failed_tag != STOPPED; i += count) {
+        /* A step comes after all that it waits for, so one device at a time gets through. */
+        if (works_alone && i > segment.first && steps[i - 1]->device != steps[i]->device) {
+            finish_devices(run, busy);
+            busy[steps[i - 1]->device] = false;
+        }
         for (count = 1; has_member_beside(run->plan, steps[i + count - 1], 1);)
             count++;
         if (!enqueue_together(run, steps + i, count, busy))
@@ -362,6 +380,10 @@ static bool run_root(Plan *plan, const Type *types, const void *const *inputs, T
             buffer_free(memory);
     }
     return ok;
+}
+
+void executor_keep_small_work(Executor *executor) {
+    executor->keeps_small_work = true;
 }
 
 void plan_deliver_to(Plan *plan, const Destination *destinations) {

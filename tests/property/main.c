@@ -119,6 +119,8 @@ static bool run_on_zeros(Case *c, Trial trial) {
 /* The run with delays comes first, while no earlier results lie in the devices' memory. */
 static bool runs_agree(Case *c, Trial *trial, int runs, const Tensor *expected) {
     for (int run = 0; run < runs; run++) {
+        if (run == 1 && c->seed % 2)
+            executor_keep_small_work(trial->executor);
         if (run == 1 && runs == RUNS_ON_GPUS && !run_on_zeros(c, *trial))
             return FAIL_IN(&c->error, "on zeros");
         if (!run_agrees(c, trial, run ? undisturbed : (Disturbance){&c->random, NO_WAIT}, expected))

@@ -27,6 +27,11 @@ static Kernel *count_prepare(Device *device, const Call *call, Error *error) {
     return cpu_backend.prepare(device, call, error);
 }
 
+static void count_flush(Device *device) {
+    open_rig->flushes++;
+    cpu_backend.flush(device);
+}
+
 static bool count_evaluate(void *context, const Node *node, const void *const *inputs,
                            void *const *outputs, Error *error) {
     open_rig->nodes_evaluated++;
@@ -44,6 +49,7 @@ void rig_open(Rig *rig, int device_count, int streams) {
     counting_backend.allocate = count_allocate;
     counting_backend.release = count_release;
     counting_backend.prepare = count_prepare;
+    counting_backend.flush = count_flush;
     for (int i = 0; i < device_count; i++) {
         DeviceOptions options = {i, 2, 2 * device_count, streams};
         Device *device = rig->devices[i] = cpu_backend.open(&options, &rig->error);

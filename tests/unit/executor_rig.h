@@ -21,7 +21,7 @@ typedef struct {
     Executor *executor;
     Unit *unit;
     Error error;
-    int allocations, live_allocations, kernels_prepared, nodes_evaluated;
+    int allocations, live_allocations, kernels_prepared, nodes_evaluated, flushes;
     int allocations_left; /* before one fails; negative: no limit */
 } Rig;
 

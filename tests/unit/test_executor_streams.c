@@ -108,6 +108,30 @@ static void a_wait_that_another_implies_is_dropped(void **state) {
     rig_close(&rig);
 }
 
+static void only_large_work_is_handed_to_other_threads(void **state) {
+    (void)state;
+    static float expected[LONG];
+    for (int i = 0; i < LONG; i++)
+        expected[i] = 2 - (float)i;
+    for (int64_t length = 8; length <= LONG; length *= LONG / 8) {
+        Rig rig;
+        Builder b;
+        rig_open(&rig, 2, 2);
+        executor_keep_small_work(rig.executor);
+        rig_start(&rig, &b);
+        Value *first = b_unary(&b, FN_NEG, placed_input(&b, DTYPE_F32, SHAPE(length)));
+        Value *second = add_ones(&b, transfer(&b, first, 1), 1);
+        placed_output(&b, add_ones(&b, transfer(&b, second, 0), 1));
+        Plan *plan = rig_plan(&rig, &b);
+        Tensor output;
+        rig_run(&rig, plan, (const void *[]){counting_floats()}, &output);
+        expect_floats(&output, SHAPE(length), expected);
+        assert_int_equal(rig.flushes, length == LONG);
+        plan_free(plan);
+        rig_close(&rig);
+    }
+}
+
 /* Negates a [2, 30, 3] tensor whose axis 1 is 2 x 5 samples x 3, in shards of 2, 2 and 1. */
 static Plan *plan_sharded(Rig *rig, Op gather, int gather_device) {
     static const SourceNode source = {"say \"no\"", "Neg"};
@@ -262,6 +286,7 @@ int main(void) {
         cmocka_unit_test(a_cheap_branch_takes_no_stream),
         cmocka_unit_test(one_stream_keeps_the_order_of_the_graph),
         cmocka_unit_test(a_wait_that_another_implies_is_dropped),
+        cmocka_unit_test(only_large_work_is_handed_to_other_threads),
         cmocka_unit_test(shards_return_to_their_places),
         cmocka_unit_test(the_trace_and_the_text_show_each_device),
         cmocka_unit_test(the_checker_catches_a_missing_wait),
