@@ -72,9 +72,18 @@ static Value *in_plain_order(Layout *layout, const Value *old) {
     return in_order(layout, old, &plain);
 }
 
-/* Whether an operand takes part in the choice: frozen ones are transposed ahead of the run. */
-static bool costs_to_move(const Value *operand, int rank) {
-    return operand && !operand->frozen && rank_of(operand) == rank;
+static bool is_vector(const Value *value) {
+    int long_axes = 0;
+    for (int axis = 0; axis < rank_of(value); axis++)
+        long_axes += dim_of(value, axis) != 1;
+    return long_axes <= 1;
+}
+
+/* Whether an operand takes part in the choice. Frozen ones are transposed ahead of the run, and in
+ * training a bias or a gain, which is the same in any order, must not break a tie either. */
+static bool costs_to_move(const Layout *layout, const Value *operand, int rank) {
+    return operand && !operand->frozen && rank_of(operand) == rank &&
+           !(layout->rw.options->has_variables && is_vector(operand));
 }
 
 static double elements_moved(const Layout *layout, const Node *node, const AxisOrder *order) {
@@ -83,7 +92,7 @@ static double elements_moved(const Layout *layout, const Node *node, const AxisO
     if (!order_equal(&layout->wanted[output->id], order))
         moved += estimated_elements(&output->type.shape);
     for (int i = 0; i < node->input_count; i++)
-        if (costs_to_move(node->inputs[i], order->rank) &&
+        if (costs_to_move(layout, node->inputs[i], order->rank) &&
             !order_equal(&layout->stored[node->inputs[i]->id].order, order))
             moved += estimated_elements(&node->inputs[i]->type.shape);
     return moved;
@@ -94,7 +103,7 @@ static AxisOrder cheapest_order(const Layout *layout, const Node *node) {
     AxisOrder best = layout->wanted[node->outputs->id];
     double least = elements_moved(layout, node, &best);
     for (int i = (int)min_int(node->input_count, MAX_MAP_INPUTS) - 1; i >= 0; i--) {
-        if (!costs_to_move(node->inputs[i], best.rank))
+        if (!costs_to_move(layout, node->inputs[i], best.rank))
             continue;
         const AxisOrder *order = &layout->stored[node->inputs[i]->id].order;
         double moved = elements_moved(layout, node, order);
