@@ -10,6 +10,8 @@ enum {
     PIECES_PER_DEVICE = 8,
     /* How often a cut is corrected by what its plan really needs. */
     MAX_RECUTS = 2,
+    /* Likewise the choice of what to recompute, before all is recomputed that can be. */
+    MAX_RECOMPUTATIONS = 4,
 };
 
 typedef enum { OUTCOME_FAILED, OUTCOME_FITS, OUTCOME_TOO_BIG } Outcome;
@@ -65,6 +67,7 @@ static Graph *build_graph(Search *search, int last_stage) {
     compiler.passes = search->compiler->passes;
     compiler.passes.assignment = layout->in_order ? assignment : NULL;
     compiler.passes.given = given_stages(search);
+    compiler.passes.recomputation = layout->recomputes ? &layout->recomputation : NULL;
     return run_assignment(&compiler, graph, last_stage, search->error);
 }
 
@@ -104,7 +107,9 @@ static Outcome attempt(Search *search) {
     const Layout *layout = &search->layout;
     Compiled *compiled = search->compiled;
     int turns = (int)divide_up(layout->pieces, layout->assignment.replica_count);
-    Pace pace = layout->in_order ? (Pace){turns, search->waits_for_host} : (Pace){0};
+    /* Left to itself, a node that is computed again would run as early as its operands allow. */
+    bool waits = search->waits_for_host || layout->recomputes;
+    Pace pace = layout->in_order ? (Pace){turns, waits} : (Pace){0};
     compiled->graph = build_graph(search, stage_count() - 1);
     if (!compiled->graph)
         return OUTCOME_FAILED;
@@ -247,6 +252,50 @@ static bool refine(Search *search, bool *refined) {
     return true;
 }
 
+/* ---- Recomputation ---- */
+
+static double room_for_activations(const Search *search, int device) {
+    return (double)search->strategy->limits[device] - (double)search->needs[device].weights -
+           (double)search->strategy->reserve;
+}
+
+/* The pass knows nothing of workspace, views and gaps, so its room shrinks by what it missed. Gives
+ * false if a device that is too full has nothing left to drop. */
+static bool tighten_recomputation(Search *search) {
+    Recomputation *job = &search->layout.recomputation;
+    const double margin = 0.99;
+    for (int device = 0; device < search->devices; device++) {
+        double excess =
+            (double)needed_bytes(&search->needs[device]) - (double)search->strategy->limits[device];
+        if (excess > 0 && job->peak[device] > job->room[device])
+            return false;
+        if (excess > 0)
+            job->room[device] = (job->peak[device] - excess) * margin;
+    }
+    return true;
+}
+
+/* Follows an attempt that was too big. The last try is the same under any limit. */
+static Outcome try_recomputing(Search *search) {
+    Layout *layout = &search->layout;
+    if (search->compiler->passes.trained_count == 0)
+        return OUTCOME_TOO_BIG;
+    layout->recomputes = true;
+    for (int device = 0; device < search->devices; device++)
+        layout->recomputation.room[device] = room_for_activations(search, device);
+    Outcome outcome = attempt(search);
+    for (int tries = 1;
+         outcome == OUTCOME_TOO_BIG && tries < MAX_RECOMPUTATIONS && tighten_recomputation(search);
+         tries++)
+        outcome = attempt(search);
+    if (outcome == OUTCOME_TOO_BIG) {
+        layout->recomputation = (Recomputation){0};
+        outcome = attempt(search);
+    }
+    layout->recomputes = outcome == OUTCOME_FITS;
+    return outcome;
+}
+
 /* ---- Stages ---- */
 
 static void reset_rooms(Search *search) {
@@ -280,7 +329,7 @@ static Outcome try_cuts(Search *search) {
         tighten_rooms(search);
         outcome = attempt(search);
     }
-    return outcome;
+    return outcome == OUTCOME_TOO_BIG ? try_recomputing(search) : outcome;
 }
 
 /* Only for layouts that are tried under any limit, so that the one which a refusal suggests works.
@@ -310,6 +359,7 @@ static Outcome try_piece_sizes(Search *search, int stages) {
         layout->assignment.leanest = true;
         reset_rooms(search);
         outcome = attempt(search);
+        outcome = outcome == OUTCOME_TOO_BIG ? try_recomputing(search) : outcome;
     }
     if (outcome == OUTCOME_TOO_BIG)
         keep_if_closest(search);
@@ -415,8 +465,8 @@ bool fit_graph(const Compiler *compiler, const Graph *graph, int last_stage, Com
     };
     Outcome outcome = compiled->rounds ? try_rebatched(&search) : try_layouts(&search);
     if (outcome == OUTCOME_TOO_BIG)
-        refuse_layouts(search.strategy, &search.closest, search.all_weights, search.size_count > 0,
-                       error);
+        refuse_layouts(search.strategy, &search.closest, search.all_weights,
+                       search.size_count > 0 || search.asks_host, error);
     bool fitted = outcome == OUTCOME_FITS && conclude(&search, last_stage);
     graph_free(search.piece);
     return fitted;

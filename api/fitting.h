@@ -4,6 +4,7 @@
 #define WEFT_API_FITTING_H
 
 #include "api/pipeline.h"
+#include "passes/recompute.h"
 
 typedef struct {
     int pieces;            /* in one run of the plan */
@@ -11,6 +12,8 @@ typedef struct {
     bool repeats;          /* the graph of one piece is copied, and the batch runs in rounds */
     bool in_order;         /* the assignment applies, and memory goes before overlap */
     Assignment assignment;
+    bool recomputes; /* activations, in the backward pass */
+    Recomputation recomputation;
 } Layout;
 
 /* The device that a layout overfills most. */

@@ -56,6 +56,19 @@ static bool note_stage(const Strategy *strategy, const Assignment *assignment, i
     return noted;
 }
 
+static bool note_recomputation(const Strategy *strategy, const Layout *layout,
+                               const MemoryNeeds *needs, Compiled *compiled) {
+    int fullest = 0;
+    for (int device = 1; device < strategy->devices->count; device++)
+        fullest = needs[device].arena > needs[fullest].arena ? device : fullest;
+    return compiled_note(compiled,
+                         "activations are computed again in the backward pass, for about %.0f%% "
+                         "more work; on %s they take %s, beside %s of weights and their state",
+                         ceil(100 * layout->recomputation.added_work),
+                         device_name(strategy, fullest), byte_text(needs[fullest].arena).text,
+                         byte_text(needs[fullest].weights).text);
+}
+
 bool note_layout(const Strategy *strategy, const Layout *layout, const MemoryNeeds *needs,
                  const Shortfall *first, Compiled *compiled) {
     if (!layout->in_order)
@@ -69,6 +82,7 @@ bool note_layout(const Strategy *strategy, const Layout *layout, const MemoryNee
                     byte_text(strategy->limits[first->device]).text);
     bool noted = !text.failed && compiled_note(compiled, "%s", text_view(&text));
     text_release(&text);
+    noted = noted && (!layout->recomputes || note_recomputation(strategy, layout, needs, compiled));
     const Assignment *assignment = &layout->assignment;
     for (int i = 0; noted && assignment->stage_count > 1 && i < assignment->stage_count; i++)
         noted = note_stage(strategy, assignment, i, needs, compiled);
@@ -85,6 +99,8 @@ static void describe_needs(const Shortfall *closest, Text *text) {
     if (layout->piece_samples > 0)
         text_format(text, "with %" PRId64 " sample%s at a time, ", layout->piece_samples,
                     plural(layout->piece_samples));
+    if (layout->recomputes)
+        text_append(text, "with activations computed again, ");
     text_format(text, "it takes %s for weights and %s for activations and workspace",
                 byte_text(needs->weights).text, byte_text(needs->arena).text);
     if (needs->largest_node_bytes == 0)

@@ -4,6 +4,7 @@
 #include "api/rebatch.h"
 #include "passes/differentiate.h"
 #include "passes/precision.h"
+#include "passes/recompute.h"
 
 typedef struct {
     const char *name;
@@ -30,8 +31,10 @@ static const CompilerStage stages[] = {
     [STAGE_PLACE] = {"place", {make_pieces}},
     {"fuse", {emulate_precision, fuse_epilogues, fuse_maps}},
     [STAGE_ASSIGN] = {"assign", {assign_devices}},
+    {"buckets", {sum_gradients}},
     /* A stage of a pipeline may now be on another kind of device than its piece began on. */
     {"pack", {hold_variables, emulate_precision, pad_channels, pack_weights}},
+    {"recompute", {recompute}},
     {"plan"},
 };
 
@@ -57,18 +60,23 @@ static Graph *verified(const Compiler *compiler, int stage, Graph *graph, Error 
     return NULL;
 }
 
+static bool is_called_for(Pass *pass, const PassOptions *options) {
+    if (pass == reduce_precision || pass == emulate_precision)
+        return may_reduce_precision(options);
+    if (pass == differentiate || pass == sum_gradients)
+        return options->trained_count > 0;
+    if (pass == assign_devices)
+        return options->assignment != NULL;
+    if (pass == recompute)
+        return options->recomputation != NULL;
+    return pass != hold_variables || options->has_variables;
+}
+
 static Graph *run_stages(const Compiler *compiler, Graph *graph, int first, int last,
                          Error *error) {
     for (int stage = first; graph && stage <= last; stage++) {
-        if (stage == STAGE_ASSIGN && !compiler->passes.assignment)
-            continue;
         for (Pass *const *pass = stages[stage].passes; graph && *pass; pass++) {
-            if ((*pass == reduce_precision || *pass == emulate_precision) &&
-                !may_reduce_precision(&compiler->passes))
-                continue;
-            if (*pass == differentiate && compiler->passes.trained_count == 0)
-                continue;
-            if (*pass == hold_variables && !compiler->passes.has_variables)
+            if (!is_called_for(*pass, &compiler->passes))
                 continue;
             Graph *old = graph;
             graph = (*pass)(old, &compiler->passes, error);

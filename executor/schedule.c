@@ -6,7 +6,8 @@
  * placed only when that path is held up by it.
  *
  * The members of a collective are placed together, once all of them are ready. Where a device has
- * several streams, they get a further one to themselves.
+ * several streams, they get a further one to themselves. Without collectives, the sums of gradients
+ * over the devices take the last stream, so that the backward pass never waits behind one.
  *
  * A plan in pieces keeps the graph's order instead, so that each piece reuses the memory of the one
  * before. */
@@ -54,7 +55,8 @@ typedef struct {
     const Task **tails; /* by lane: the last task of the segment there */
     int *needed;        /* by lane: one past the last position that a step must follow */
     int window;
-    Readers *readers; /* by pair of devices; null unless the plan is in pieces */
+    bool sums_gradients; /* over the devices, by kernels */
+    Readers *readers;    /* by pair of devices; null unless the plan is in pieces */
 } Scheduler;
 
 /* Null for an input from an earlier segment. */
@@ -192,12 +194,30 @@ static bool is_worth_a_stream(const Task *task, const Task **neighbour) {
     return false;
 }
 
+static bool is_gradient_sum(const Step *step) {
+    return step->kind == STEP_LAUNCH && step->node->op == OP_DEVICE_ALL_REDUCE &&
+           step->node->origins.backward;
+}
+
+static bool follows_on(const Scheduler *scheduler, const Task *task, int stream) {
+    for (int i = 0; i < task->step->after_count; i++) {
+        const Task *input = input_of(scheduler, task, i);
+        if (input && input->step->device == task->step->device && input->step->stream == stream)
+            return true;
+    }
+    return false;
+}
+
 static int choose_stream(const Scheduler *scheduler, const Task *task) {
     int device = task->step->device;
     int streams = scheduler->planner->executor->devices[device]->streams;
     if (streams == 1 || scheduler->readers)
         return 0;
     if (task->step->kind == STEP_COLLECTIVE)
+        return streams;
+    streams -= scheduler->sums_gradients;
+    if (scheduler->sums_gradients &&
+        (is_gradient_sum(task->step) || follows_on(scheduler, task, streams)))
         return streams;
     const Task *chain = chain_input(scheduler, task);
     if (chain)
@@ -438,6 +458,8 @@ bool schedule(Planner *planner) {
         return false;
     if (in_pieces && !make_readers(&scheduler))
         return false;
+    for (int i = 0; i < block->step_count; i++)
+        scheduler.sums_gradients |= is_gradient_sum(block->steps[i]);
     rank_tasks(&scheduler);
     for (int i = 0; i < block->segment_count; i++)
         if (!schedule_segment(&scheduler, block->segments[i]))

@@ -12,9 +12,11 @@
 typedef struct {
     Rewriter rw;
     const Assignment *assignment;
-    int *homes;         /* by node */
-    DeviceSet *devices; /* by node: the set of those that have a copy of it */
-    Node ***copies;     /* by node: one for each of its devices, in order */
+    const StepRole *roles; /* by node */
+    const int *anchors;    /* by node */
+    int *homes;            /* by node */
+    DeviceSet *devices;    /* by node: the set of those that have a copy of it */
+    Node ***copies;        /* by node: one for each of its devices, in order */
 } Assigner;
 
 bool pin_matches(const Pin *pin, const SourceNode *source) {
@@ -32,7 +34,7 @@ static int find_home(const Assigner *a, const Node *node) {
     if (a->rw.options->given)
         return a->homes[node->id];
     int stage = assignment->stage_count - 1;
-    while (stage > 0 && node->id < assignment->stages[stage].first_node)
+    while (stage > 0 && a->anchors[node->id] < assignment->stages[stage].first_node)
         stage--;
     return node->device % assignment->replica_count * assignment->stage_count + stage;
 }
@@ -86,6 +88,12 @@ static Value *fetch(Assigner *a, const Value *value, const Node *reader, int dev
     return b_op(b, OP_DEVICE_TRANSFER, NULL, VALUES(copy_on(a, value, a->homes[maker->id])));
 }
 
+/* What the pieces shared of the work on trained weights would stay alive until the last one. */
+static bool is_repeated_by_each_piece(const Assigner *a, const Node *node) {
+    return a->rw.options->recomputation && !a->roles[node->id].follows_input &&
+           !follows_readers(node) && node->op != OP_STORE;
+}
+
 static Node *copy_to(Assigner *a, const Node *node, int device) {
     Rewriter *rw = &a->rw;
     Value **inputs = REWRITER_NEW(rw, Value *, node->input_count);
@@ -93,7 +101,9 @@ static Node *copy_to(Assigner *a, const Node *node, int device) {
         inputs[i] = fetch(a, before_transfers(node->inputs[i]), node, device);
     rewriter_enter(rw, node);
     rw->b.device = device;
+    rw->b.share = !is_repeated_by_each_piece(a, node);
     Node *copy = rewriter_copy(rw, node, inputs);
+    rw->b.share = true;
     if (!rw->b.failed)
         move_subgraphs(copy);
     return copy;
@@ -109,23 +119,34 @@ static void copy_node(Assigner *a, const Node *node) {
         *copies++ = copy_to(a, node, __builtin_ctzll(devices));
 }
 
-Graph *assign_devices(const Graph *graph, const PassOptions *options, Error *error) {
-    if (!options->given && !cut_stages(graph, options->assignment, error))
+/* Gives every node its devices, and the order in which they are copied; or null. */
+static const Node **arrange(Assigner *a, Assignment *assignment) {
+    const Graph *graph = a->rw.old;
+    const GivenStages *given = a->rw.options->given;
+    Arena *scratch = &a->rw.scratch;
+    const StepRole *roles = a->roles = find_step_roles(graph, scratch);
+    a->anchors = roles ? find_anchors(graph, roles, scratch) : NULL;
+    const Node **order = a->anchors ? order_by_piece(graph, roles, scratch) : NULL;
+    if (!order || !(given || cut_stages(graph, roles, a->anchors, assignment, a->rw.b.error)))
         return NULL;
+    if (given)
+        follow_given_stages(graph, given, assignment, a->homes);
+    find_devices(a);
+    return interleave_passes(graph, roles, assignment, a->homes, order, scratch) ? order : NULL;
+}
+
+Graph *assign_devices(const Graph *graph, const PassOptions *options, Error *error) {
     Assigner a = {.assignment = options->assignment};
     Rewriter *rw = &a.rw;
     rewriter_start(rw, graph, options, copy_graph, error);
     a.homes = REWRITER_NEW(rw, int, graph->node_count);
     a.devices = REWRITER_NEW(rw, DeviceSet, graph->node_count);
     a.copies = REWRITER_NEW(rw, Node **, graph->node_count);
-    const Node **order = order_by_piece(graph, &rw->scratch);
-    if (!order)
+    const Node **order = rw->b.failed ? NULL : arrange(&a, options->assignment);
+    if (!order) {
         b_fail_memory(&rw->b);
-    if (!order || rw->b.failed)
         return rewriter_finish(rw);
-    if (options->given)
-        follow_given_stages(graph, options->given, options->assignment, a.homes);
-    find_devices(&a);
+    }
     for (int i = 0; i < graph->node_count && !rw->b.failed; i++)
         copy_node(&a, order[i]);
     for (int i = 0; i < graph->output_count && !rw->b.failed; i++)

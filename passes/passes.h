@@ -51,6 +51,7 @@ typedef struct {
     bool has_variables;
     struct Variable *const *trained;
     int trained_count;
+    struct Recomputation *recomputation; /* see passes/recompute.h; may be null */
 } PassOptions;
 
 typedef Graph *Pass(const Graph *graph, const PassOptions *options, Error *error);
@@ -95,6 +96,10 @@ Pass fuse_epilogues;
 
 /* Joins connected maps into one. */
 Pass fuse_maps;
+
+/* Adds up the terms of a gradient that are on one device, and exchanges small gradients between
+ * the devices in buckets. */
+Pass sum_gradients;
 
 /* Has variables read from, and stored on, the devices that hold them (graph/variable.h). Once a
  * plan has been loaded, confirm_holders makes its graph's choice last. */

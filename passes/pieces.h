@@ -7,7 +7,7 @@
 #define WEFT_PASSES_PIECES_H
 
 #include "graph/descriptor.h"
-#include "passes/passes.h"
+#include "passes/step_roles.h"
 
 /* Nodes that do the work of an ONNX node whose name matches the glob run on the device. */
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 
 bool pin_matches(const Pin *pin, const struct SourceNode *source);
 
-/* A range of a graph's nodes. It is empty if the graph has too few. */
+/* The nodes whose anchors lie in a range. It is empty if the graph has too few. */
 typedef struct {
     int first_node;
     const struct SourceNode *begins_with; /* may be null */
@@ -40,11 +40,17 @@ typedef struct Assignment {
 Pass assign_devices;
 
 /* Fills in the stages: balanced within their room, with few bytes between them. */
-bool cut_stages(const Graph *graph, Assignment *assignment, Error *error);
+bool cut_stages(const Graph *graph, const StepRole *roles, const int *anchors,
+                Assignment *assignment, Error *error);
 
 /* The nodes of a graph in pieces, each piece as early as those before it allow. The array comes
  * from the arena; null if memory runs out. */
-const Node **order_by_piece(const Graph *graph, Arena *arena);
+const Node **order_by_piece(const Graph *graph, const StepRole *roles, Arena *arena);
+
+/* Rearranges that order so that each stage of a training pipeline alternates between a forward pass
+ * and a backward one. `homes` has each node's device. False if memory runs out. */
+bool interleave_passes(const Graph *graph, const StepRole *roles, const Assignment *assignment,
+                       const int *homes, const Node **order, Arena *arena);
 
 /* Copies a graph that is not placed once for each of options->device_count pieces. The result has
  * the inputs of the first piece, then those of the second and so on, and likewise the outputs. */

@@ -2,7 +2,10 @@
  *
  * The pieces are interleaved node by node, so a cut before a node of the first piece cuts them all
  * at the same place. Work and boundaries are summed over the pieces. Memory is that of the first,
- * which is the largest: the others reuse it. */
+ * which is the largest: the others reuse it.
+ *
+ * In training only the forward pass is cut, and every other node counts where its anchor stands. */
+#include "graph/variable.h"
 #include "passes/pieces.h"
 
 #include <math.h>
@@ -22,10 +25,14 @@ typedef struct {
     double crossing;       /* bytes, of all pieces */
     double first_crossing; /* of the first piece */
     double work_before;
+    /* In training: the bytes of the variables, and of what a piece keeps for its backward pass. */
+    double state_before, saved_before;
 } Moment;
 
 typedef struct {
     const Graph *graph;
+    const StepRole *roles;
+    const int *anchors;
     Assignment *assignment;
     Arena arena;
     Moment *moments; /* by node, and one for the end */
@@ -38,42 +45,71 @@ typedef struct {
     } * choices; /* by the number of stages and the place where they end */
 } Cutter;
 
+/* The anchors of a value's maker and readers. */
+typedef struct {
+    int first, last;
+    bool is_saved;
+} Reach;
+
 static bool computes(const Node *node) {
-    return node->device != HOST && !is_frozen(node) && !is_move(node);
+    return node->device != HOST && !is_frozen(node) && !is_move(node) && node->op != OP_VARIABLE;
 }
 
-static void note_lifetime(Cutter *cutter, const Value *value, int last_use) {
+static void note_lifetime(Cutter *cutter, const Value *value, Reach reach) {
     const Node *node = value->node;
-    if (!computes(node) || last_use <= node->id)
+    Moment *made = &cutter->moments[cutter->anchors[node->id] + 1];
+    /* Beside a weight's state stands the running sum of its gradient over the pieces. */
+    if (node->op == OP_VARIABLE && node->device == 0)
+        made->state_before += (double)node->attrs.variable->group_bytes + estimated_bytes(value);
+    if (!computes(node))
         return;
-    Moment *born = &cutter->moments[node->id + 1], *dead = &cutter->moments[last_use + 1];
-    double bytes = estimated_bytes(value);
+    Moment *born = &cutter->moments[reach.first + 1], *dead = &cutter->moments[reach.last + 1];
+    double bytes = estimated_bytes(value), first_bytes = node->device == 0 ? bytes : 0;
     born->crossing += bytes;
     dead->crossing -= bytes;
-    born->first_crossing += node->device == 0 ? bytes : 0;
-    dead->first_crossing -= node->device == 0 ? bytes : 0;
+    born->first_crossing += first_bytes;
+    dead->first_crossing -= first_bytes;
+    made->saved_before += reach.is_saved ? first_bytes : 0;
+}
+
+static void find_reaches(const Cutter *cutter, Reach *reaches) {
+    for (int id = 0; id < cutter->graph->node_count; id++) {
+        const Node *node = cutter->graph->nodes[id];
+        int anchor = cutter->anchors[id];
+        for (int i = 0; i < node->output_count; i++)
+            reaches[node->outputs[i].id] = (Reach){anchor, anchor};
+        for (int i = 0; node->device != HOST && i < node->input_count; i++) {
+            const Value *input = node->inputs[i];
+            if (!input)
+                continue;
+            Reach *reach = &reaches[input->id];
+            reach->first = (int)min_int(reach->first, anchor);
+            reach->last = (int)max_int(reach->last, anchor);
+            reach->is_saved |=
+                cutter->roles[id].is_backward && !cutter->roles[input->node->id].is_backward;
+        }
+    }
 }
 
 static bool find_moments(Cutter *cutter) {
     const Graph *graph = cutter->graph;
-    int *last_uses = ARENA_NEW(&cutter->arena, int, graph->value_count);
+    Reach *reaches = ARENA_NEW(&cutter->arena, Reach, graph->value_count);
     Moment *moments = cutter->moments = ARENA_NEW(&cutter->arena, Moment, graph->node_count + 1);
-    if (!last_uses || !moments)
+    if (!reaches || !moments)
         return false;
-    for (int id = graph->node_count - 1; id >= 0; id--) {
-        const Node *node = graph->nodes[id];
-        for (int i = 0; i < node->output_count; i++)
-            note_lifetime(cutter, &node->outputs[i], last_uses[node->outputs[i].id]);
-        for (int i = 0; node->device != HOST && i < node->input_count; i++)
-            if (node->inputs[i] && last_uses[node->inputs[i]->id] == 0)
-                last_uses[node->inputs[i]->id] = id;
-    }
+    find_reaches(cutter, reaches);
     for (int id = 0; id < graph->node_count; id++) {
         const Node *node = graph->nodes[id];
+        for (int i = 0; i < node->output_count; i++)
+            note_lifetime(cutter, &node->outputs[i], reaches[node->outputs[i].id]);
+        moments[cutter->anchors[id] + 1].work_before += computes(node) ? node_cost(node) : 0;
+    }
+    for (int id = 0; id < graph->node_count; id++) {
         moments[id + 1].crossing += moments[id].crossing;
         moments[id + 1].first_crossing += moments[id].first_crossing;
-        moments[id + 1].work_before =
-            moments[id].work_before + (computes(node) ? node_cost(node) : 0);
+        moments[id + 1].work_before += moments[id].work_before;
+        moments[id + 1].state_before += moments[id].state_before;
+        moments[id + 1].saved_before += moments[id].saved_before;
     }
     return true;
 }
@@ -81,6 +117,7 @@ static bool find_moments(Cutter *cutter) {
 /* Every stage must have some work. */
 static bool may_cut_before(const Cutter *cutter, const Node *node) {
     return computes(node) && node->device == 0 && node_cost(node) > 0 &&
+           cutter->anchors[node->id] == node->id && !cutter->roles[node->id].is_backward &&
            cutter->moments[node->id].work_before > 0;
 }
 
@@ -119,15 +156,18 @@ static double steep(double x) {
     return x;
 }
 
-static void consider_stage(Cutter *cutter, int from, int to, double bytes) {
+static void consider_stage(Cutter *cutter, int from, int to, double common_bytes) {
     const Moment *start = &cutter->moments[cutter->places[from]];
     const Moment *end = &cutter->moments[cutter->places[to]];
     double time =
         end->work_before - start->work_before + BOUNDARY_COST * (start->crossing + end->crossing);
     double all_work = fmax(cutter->moments[cutter->graph->node_count].work_before, 1);
     /* Its results for one piece wait for the next stage while it works on another. */
-    bytes += end->first_crossing;
+    common_bytes += end->first_crossing + end->state_before - start->state_before;
     for (int stage = 0; stage < cutter->stage_count; stage++) {
+        /* It begins a piece for each later stage before the first one's gradients come back. */
+        double bytes = common_bytes +
+                       (cutter->stage_count - stage) * (end->saved_before - start->saved_before);
         double fill = fmin(bytes / fmax(cutter->assignment->room[stage], 1), OVERFLOW_PENALTY);
         double score = steep(fmin(time / all_work, 1)) + (fill > 1 ? OVERFLOW_PENALTY * fill : 0);
         score = choice_of(cutter, stage, from)->score +
@@ -155,7 +195,7 @@ static void consider_stages_from(Cutter *cutter, int from) {
     for (int to = from + 1; to < cutter->place_count; to++) {
         for (int id = cutter->places[to - 1]; id < cutter->places[to]; id++) {
             const Node *node = cutter->graph->nodes[id];
-            if (node->device != 0 || !computes(node))
+            if (node->device != 0 || !computes(node) || cutter->roles[id].is_backward)
                 continue;
             weights += new_weight_bytes(cutter, node, from);
             double made = node->output_count > 0 ? estimated_bytes(node->outputs) : 0;
@@ -202,12 +242,13 @@ static bool choose_stages(Cutter *cutter) {
     return true;
 }
 
-bool cut_stages(const Graph *graph, Assignment *assignment, Error *error) {
+bool cut_stages(const Graph *graph, const StepRole *roles, const int *anchors,
+                Assignment *assignment, Error *error) {
     if (assignment->stage_count == 1) {
         assignment->stages[0] = (Stage){.share = 1};
         return true;
     }
-    Cutter cutter = {graph, assignment};
+    Cutter cutter = {graph, roles, anchors, assignment};
     bool done = find_moments(&cutter) && find_places(&cutter) && choose_stages(&cutter);
     arena_release(&cutter.arena);
     return done || FAIL_MEMORY(error);

@@ -36,6 +36,7 @@ class Trained:
     model: onnx.ModelProto
     losses: list[float]
     trace: list[dict]
+    messages: str
 
     @property
     def weights(self):
@@ -52,10 +53,11 @@ def train(model, batches, *options, **settings):
         for index, batch in enumerate(batches):
             np.savez(data / f"{index}.npz", **batch)
         files = "--data", data, "-o", output, "--log", log, "--trace", trace
-        weft("train", model_file(model, folder), *files, "--verify", *options, **settings)
+        done = weft("train", model_file(model, folder), *files, "--verify", *options, **settings)
         losses = [json.loads(line)["loss"] for line in log.read_text().splitlines()]
         events = json.loads(trace.read_text())["traceEvents"]
-        return Trained(onnx.load(output), losses, [e["args"] for e in events if e["ph"] == "X"])
+        steps = [e["args"] | {"track": e["tid"]} for e in events if e["ph"] == "X"]
+        return Trained(onnx.load(output), losses, steps, done.stderr)
 
 
 def train_on_targets(*options, **settings):

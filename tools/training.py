@@ -3,6 +3,7 @@
 agreement  the first step's gradients, and the loss over 20 steps
 speed      a step at batch 8 on two threads, beside PyTorch with channels last
 scaling    two one-thread devices, beside two independent one-thread processes with half the batch
+memory     ResNet-152 in a third of the memory for its activations, beside a run without a limit
 
 Times are taken in turns, as in benchmark.py.
 """
@@ -11,6 +12,7 @@ import argparse
 import copy
 import itertools
 import json
+import re
 import statistics
 import subprocess
 import tempfile
@@ -18,7 +20,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import benchmark
@@ -44,10 +46,11 @@ class Job:
     images: torch.Tensor
     labels: torch.Tensor
     rounds: int
+    name: str = "resnet18"
 
     @property
     def model(self) -> Path:
-        return self.folder / "resnet18.onnx"
+        return self.folder / f"{self.name}.onnx"
 
 
 def write_model(job: Job) -> None:
@@ -71,14 +74,14 @@ def write_model(job: Job) -> None:
 def weft_losses(
     job: Job, output: Path, steps: int, *options: str | int, batch: int = BATCH, rate: float = RATE
 ) -> Iterator[float]:
-    """Each step's loss, as soon as the step has ended."""
+    """Each step's loss, as soon as the step has ended. The messages stay beside the output."""
     data = output.with_suffix(".npz")
     np.savez(data, images=job.images[:batch].numpy(), labels=job.labels[:batch].numpy())
     words = [job.weft, "train", job.model, "--data", data, "-o", output, "--log", "-", *options]
     words += ["--loss", "cross-entropy:labels", "--optimizer", "sgd", "--lr", str(rate)]
     words += ["--steps", steps, "--batch", batch, "--no-shuffle"]
     command = [str(word) for word in words]
-    with tempfile.TemporaryFile("w+") as errors:
+    with output.with_suffix(".txt").open("w+") as errors:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process:
             for line in process.stdout or ():
                 yield float(json.loads(line)["loss"])
@@ -184,7 +187,42 @@ def measure_agreement(job: Job) -> None:
         engines.print_row(f"weft, {devices}", gradient_error(weft_gradients(job, devices)), *cells)
 
 
-MEASUREMENTS = {"agreement": measure_agreement, "speed": measure_speed, "scaling": measure_scaling}
+def memory_of(output: Path) -> tuple[float, float]:
+    """The peak and the activations, in MiB, of the run that wrote the output."""
+    messages = output.with_suffix(".txt").read_text()
+    peak, activations = re.findall(r"was (\S+) MiB; activations \D* (\S+) MiB", messages)[0]
+    return float(peak), float(activations)
+
+
+def measure_memory(job: Job) -> None:
+    job = replace(job, network=torchvision.models.resnet152(num_classes=CLASSES), name="resnet152")
+    write_model(job)
+    free, limited = job.folder / "free.onnx", job.folder / "limited.onnx"
+
+    def time_run(output: Path, steps: int, *options: str) -> float:
+        placement = "--devices", "cpu", "--threads", str(THREADS)
+        losses = weft_losses(job, output, WARM_UP_STEPS + steps, *placement, *options)
+        return milliseconds_per_step(losses)
+
+    time_run(free, 1)
+    peak, activations = memory_of(free)
+    limit = f"{peak - activations * 2 / 3:.2f}M"
+    comparison = benchmark.Comparison(
+        lambda steps: time_run(limited, steps, "--memory-limit", limit),
+        lambda steps: time_run(free, steps),
+    )
+    print_times(job, (f"Within {limit}", "Without a limit"), comparison)
+    same = "the same bytes" if free.read_bytes() == limited.read_bytes() else "DIFFERENT"
+    print(f"\nActivations: {memory_of(limited)[1]:.0f} MiB beside {activations:.0f} MiB.")
+    print(f"The trained models are {same}.")
+
+
+MEASUREMENTS = {
+    "agreement": measure_agreement,
+    "speed": measure_speed,
+    "scaling": measure_scaling,
+    "memory": measure_memory,
+}
 
 
 def main() -> None:

@@ -144,6 +144,12 @@ static bool write_model(TrainingRun *run, bool has_stepped) {
     return ok;
 }
 
+static void note_memory(const TrainingRun *run) {
+    const double mebibyte = 1 << 20;
+    note("the peak on a device was %.2f MiB; activations and workspace took %.2f MiB in all",
+         statistic(run, "peak_bytes") / mebibyte, statistic(run, "arena_bytes") / mebibyte);
+}
+
 static void note_interruption(const TrainingRun *run) {
     if (run->has_checkpoint)
         note("stopped after step %" PRId64 "; --resume continues from %s", run->step,
@@ -172,6 +178,8 @@ bool train_command(const Arguments *arguments) {
     Loop loop = {&run};
     bool ok = set_up_training(&run) && take_steps(&loop);
     epochs_free(loop.epochs);
+    if (ok && loop.progress.first > 0)
+        note_memory(&run);
     if (ok && loop.is_interrupted)
         note_interruption(&run);
     else if (ok)

@@ -13,7 +13,9 @@ const STAGE_PURPOSES = {
   place: "Divides the work among the devices, and inserts the nodes that move data.",
   fuse: "Puts bias, residual, activation and quantization into layers; joins elementwise chains.",
   assign: "Puts pieces of the batch, or stages of a pipeline, on the devices.",
+  buckets: "In training, joins the small gradients that travel between devices.",
   pack: "Arranges weights for the kernels.",
+  recompute: "In training under a memory limit, repeats forward nodes in the backward pass.",
   plan: "Chooses kernels and streams, and lays out memory.",
 };
 
