@@ -69,23 +69,43 @@ int other_batch_axis(const Port *port, const Shape *shape) {
     return NO_AXIS;
 }
 
-/* A sentence on the commonest mistakes, or "". */
-static const char *shape_hint(const Port *port, const Shape *shape) {
-    if (shape->rank + 1 == port->rank) {
-        Shape batched = {port->rank, {port->dim[0]}};
-        memcpy(batched.dim + 1, shape->dim, (size_t)shape->rank * sizeof(Dim));
-        return shape_fits(port, &batched) ? "; the batch axis is missing" : "";
+/* Where the model wants the channels of these pictures, if moving them is all it takes; or null. */
+static const char *channel_hint(const Port *port, const Shape *shape) {
+    int first = shape->rank - 3, last = shape->rank - 1;
+    if (first != 0 && first != 1)
+        return NULL;
+    Shape to_front = *shape, to_back = *shape;
+    for (int axis = first; axis <= last; axis++) {
+        to_front.dim[axis] = shape->dim[axis == first ? last : axis - 1];
+        to_back.dim[axis] = shape->dim[axis == last ? first : axis + 1];
     }
-    const Dim *d = shape->dim;
+    if (shape_fits(port, &to_front))
+        return first ? "first (NCHW)" : "first (CHW)";
+    if (shape_fits(port, &to_back))
+        return first ? "last (NHWC)" : "last (HWC)";
+    return NULL;
+}
+
+/* The commonest mistakes. */
+static void append_shape_hint(Text *text, const Port *port, const Shape *shape) {
     int axis = other_batch_axis(port, shape);
-    if (axis != NO_AXIS && (axis == 0 || port->dim[axis] == 1) && d[axis] > 0 &&
-        d[axis] % port->dim[axis] == 0)
-        return "; if that axis holds the samples, the option rebatch (--rebatch) runs them all";
-    if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[3], d[1], d[2])))
-        return "; the model wants the channels first (NCHW)";
-    if (shape->rank == 4 && shape_fits(port, &SHAPE(d[0], d[2], d[3], d[1])))
-        return "; the model wants the channels last (NHWC)";
-    return "";
+    if (axis != NO_AXIS && (axis == 0 || port->dim[axis] == 1) && shape->dim[axis] > 0 &&
+        shape->dim[axis] % port->dim[axis] == 0) {
+        text_append(
+            text, "; if that axis holds the samples, the option rebatch (--rebatch) runs them all");
+        return;
+    }
+    Shape batched = *shape;
+    bool lacks_axis = shape->rank + 1 == port->rank;
+    if (lacks_axis) {
+        batched = (Shape){port->rank, {port->dim[0]}};
+        memcpy(batched.dim + 1, shape->dim, (size_t)shape->rank * sizeof(Dim));
+    }
+    const char *channels = shape_fits(port, &batched) ? NULL : channel_hint(port, &batched);
+    if (lacks_axis && (channels || shape_fits(port, &batched)))
+        text_append(text, "; the batch axis is missing");
+    if (channels)
+        text_format(text, "; the model wants the channels %s", channels);
 }
 
 static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch, Error *error) {
@@ -95,9 +115,11 @@ static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch,
         return true;
     Text declaration = {0};
     append_declaration(&declaration, port);
-    error_set(error, STATUS_BAD_INPUT, "input \"%s\" is %s %s, but the model expects %s%s",
+    if (!fits)
+        append_shape_hint(&declaration, port, &tensor->shape);
+    error_set(error, STATUS_BAD_INPUT, "input \"%s\" is %s %s, but the model expects %s",
               port->name, dtype_name(tensor->dtype), shape_text(&tensor->shape).text,
-              text_view(&declaration), fits ? "" : shape_hint(port, &tensor->shape));
+              text_view(&declaration));
     text_release(&declaration);
     return false;
 }
