@@ -185,3 +185,90 @@ def test_damaged_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "other.zip", "w") as archive:
         archive.writestr("notes.txt", "no array at all")
     assert "'notes.txt': not an .npy" in refusal(tmp_path, (tmp_path / "other.zip").read_bytes())
+
+
+def test_an_archive_that_holds_more_than_its_header_says(tmp_path):
+    with zipfile.ZipFile(tmp_path / "in.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", npy_bytes(MATRIX) + bytes(1000))
+    assert "needs 24 bytes; found 1024" in refusal(tmp_path, (tmp_path / "in.npz").read_bytes())
+
+
+def test_a_tensor_saved_by_pytorch(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.pt", "w") as archive:
+        archive.writestr("x/data.pkl", b"\x80\2")
+        archive.writestr("x/data/0", MATRIX.tobytes())
+    assert "a file of torch.save" in refusal(tmp_path, (tmp_path / "x.pt").read_bytes())
+
+
+def test_an_array_saved_without_a_name(tmp_path):
+    np.savez(tmp_path / "in.npz", MATRIX)
+    assert_same_bits(echo(tmp_path, model_for({"x": MATRIX}), "-i", "in.npz"), {"x": MATRIX})
+    two = model_file(model_for({"a": MATRIX, "b": MATRIX}), tmp_path)
+    assert "say which input" in weft("run", two, "-i", tmp_path / "in.npz", status=1).stderr
+
+
+def test_a_named_array_beside_ones_that_weft_cannot_read(tmp_path):
+    np.savez(tmp_path / "in.npz", classes=np.array(["cat", "dog"]), x=MATRIX, settings={"a": 1})
+    assert_same_bits(echo(tmp_path, model_for({"x": MATRIX}), "-i", "x=in.npz"), {"x": MATRIX})
+
+
+# ---- Arrays that do not quite fit ----
+
+
+def run_with(folder, array, dtype, shape, save=np.save, status=0):
+    with open(folder / "given", "wb") as stream:
+        save(stream, array)
+    model = model_file(echo_model({"x": (dtype, shape)}), folder)
+    return weft("run", model, "-i", "given", "-o", "out.npz", cwd=folder, status=status).stderr
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.array([0.1, -1e38, 1e-42, 1e-300, np.inf, np.nan]), "float32"),
+        (np.array([0.1, 65504, 1e-7], np.float32), "float16"),
+        (np.array([-(2**31), 0, 2**31 - 1], np.int64), "int32"),
+        (np.array([-(2**31), 7], np.int32), "int64"),
+        (np.array(0.1), "float32"),
+        (np.zeros((0, 2)), "float32"),
+    ],
+)
+def test_kindred_types_are_converted_with_a_note(tmp_path, save, array, dtype):
+    notes = run_with(tmp_path, array, dtype, array.shape, save)
+    assert f"the {array.dtype} for input 'x' is converted to {dtype}" in notes
+    assert_same_bits(load_arrays(tmp_path / "out.npz"), {"x_out": array.astype(dtype)})
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype", "words"),
+    [
+        (np.array([1, 2**31]), "int32", "given: expected numbers that fit the input's int32"),
+        (np.array([1, -(2**63)]), "int32", "found -9223372036854775808"),
+        (np.array([1, 1e39]), "float32", "fit the input's float32; found 1e+39"),
+        (np.array([1, 2], np.uint8), "float32", "is uint8 [2], but the model expects float32"),
+        (np.array([1.0, 2.0]), "int64", "is float64 [2], but the model expects int64"),
+    ],
+)
+def test_no_conversion_changes_the_meaning(tmp_path, array, dtype, words):
+    assert words in run_with(tmp_path, array, dtype, [2], status=1)
+
+
+MISSING, FIRST = "; the batch axis is missing", "; the model wants the channels first"
+
+
+@pytest.mark.parametrize(
+    ("given", "declared", "hint"),
+    [
+        ((3, 4, 5), (1, 3, 4, 5), MISSING),
+        ((7,), ("n", 7), MISSING),
+        ((2, 4, 5, 3), ("n", 3, "h", "w"), FIRST + " (NCHW)"),
+        ((4, 5, 3), ("n", 3, 4, 5), MISSING + FIRST + " (NCHW)"),
+        ((4, 5, 3), (3, 4, 5), FIRST + " (CHW)"),
+        ((1, 3, 4, 5), (1, 4, 5, 3), "; the model wants the channels last (NHWC)"),
+        ((1, 3, 4, 6), (1, 3, 4, 5), ""),
+    ],
+)
+def test_a_wrong_shape_gets_a_hint(tmp_path, given, declared, hint):
+    message = run_with(tmp_path, np.zeros(given, np.float32), "f4", declared, status=1)
+    assert message.endswith(f"expects float32 [{','.join(map(str, declared))}]{hint}\n")

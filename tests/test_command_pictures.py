@@ -105,6 +105,12 @@ def test_sixteen_bits_keep_their_precision(tmp_path):
     np.testing.assert_array_equal(whole[0], samples)
 
 
+def test_sixteen_bits_of_grey(tmp_path):
+    samples = np.random.default_rng(0).integers(0, 65536, (4, 5), np.uint16)
+    found = tensor_of(tmp_path, encode(Image.fromarray(samples)), dtype="f4", shape=(1, 1, 4, 5))
+    np.testing.assert_allclose(found[0, 0], samples / 65535, 1e-6)
+
+
 @pytest.mark.parametrize("orientation", range(10))
 @pytest.mark.parametrize(("kind", "byte_order"), [("JPEG", ">"), ("PNG", "<")])
 def test_exif_orientation(tmp_path, kind, byte_order, orientation):
@@ -207,6 +213,28 @@ def test_files_and_folders_form_a_batch(tmp_path):
     np.testing.assert_array_equal(found["x"], np.stack([noise(seed=seed) for seed in range(4)]))
 
 
+def test_a_folder_as_people_keep_it(tmp_path):
+    album = tmp_path / "Mes photos d'été"
+    album.mkdir()
+    pictures = {"Café 1.JPG": JPEGS["progressive"], "DSC 2.JPEG": JPEGS["cmyk"]}
+    clutter = {"._Café 1.JPG": b"\0\5\x16\7", "Thumbs.db": b"\xd0\xcf", "notes.txt": b""}
+    for name, contents in (pictures | clutter).items():
+        (album / name).write_bytes(contents)
+    (album / "moved").symlink_to("nowhere")
+    found = echo(tmp_path, echo_model({"x": ("u1", OPEN_NHWC)}), "-i", f"x={album}/")["x"]
+    expected = np.stack([decode(contents) for contents in pictures.values()]).astype(int)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("kind", ["WebP", "GIF", "TIFF", "BMP"])
+@pytest.mark.parametrize("given", ["album", "album/saved.jpg"])
+def test_another_format_is_named(tmp_path, kind, given):
+    (tmp_path / "album").mkdir()
+    (tmp_path / "album/saved.jpg").write_bytes(encode(noise(), kind))
+    message = refusal(tmp_path, "-i", given)
+    assert f"saved.jpg: expected a picture as PNG or JPEG; found {kind}" in message
+
+
 def test_a_folder_hides_no_fault(tmp_path):
     (tmp_path / "album").mkdir()
     assert "album: the folder holds no PNG or JPEG" in refusal(tmp_path, "-i", "album")
@@ -249,3 +277,11 @@ def test_bad_picture(tmp_path, case):
     message = refusal(tmp_path, "-i", "bad")
     assert message.startswith("weft: bad: ")
     assert message.count("\n") == 1
+
+
+def test_endless_scans(tmp_path):
+    contents = JPEGS["progressive"]
+    first = contents.index(b"\xff\xda")
+    scan = contents[first : contents.index(b"\xff\xc4", first)]
+    (tmp_path / "bad").write_bytes(contents[:first] + scan * 600 + contents[first:])
+    assert "more than 500 scans" in refusal(tmp_path, "-i", "bad")

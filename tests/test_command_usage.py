@@ -121,7 +121,7 @@ def test_failure(line, status, message):
 
 @pytest.mark.parametrize(
     ("array", "words"),
-    [(ONES.astype(np.float64), ("float32", "float64")), (np.ones((2, 7), np.float32), ("3", "7"))],
+    [(ONES.astype(np.int32), ("float32", "int32")), (np.ones((2, 7), np.float32), ("3", "7"))],
 )
 def test_a_wrong_tensor_is_told_what_the_model_expects(array, words):
     np.savez("in.npz", left=ONES, right=array)

@@ -27,18 +27,16 @@ static bool open_npy(const char *path, ArrayFile *file) {
     return ok;
 }
 
-static bool open_npz(const char *path, ArrayFile *file) {
-    int code = 0;
-    file->archive = zip_open(path, ZIP_RDONLY, &code);
-    if (!file->archive) {
-        zip_error_t error;
-        zip_error_init_with_code(&error, code);
-        return npz_fail_to_open(path, &error);
-    }
+static bool list_entries(const char *path, ArrayFile *file) {
     for (zip_int64_t i = 0; i < zip_get_num_entries(file->archive, 0); i++) {
         zip_stat_t status;
         if (zip_stat_index(file->archive, i, ZIP_FL_ENC_RAW, &status) != 0)
             return fail("%s: %s", path, zip_strerror(file->archive));
+        const char *slash = strrchr(status.name, '/');
+        if (slash && !strcmp(slash, "/data.pkl"))
+            return fail("%s: expected NumPy's arrays; found a file of torch.save. Write the "
+                        "tensors with numpy.save or numpy.savez",
+                        path);
         char *name = npz_array_name(status.name);
         if (name)
             add_array(file, (StoredArray){name, format_text("%s, array '%s'", path, name),
@@ -46,6 +44,23 @@ static bool open_npz(const char *path, ArrayFile *file) {
                                           .is_compressed = status.comp_method != ZIP_CM_STORE});
     }
     return true;
+}
+
+static bool open_npz(const char *path, ArrayFile *file) {
+    int code = 0;
+    file->archive = zip_open(path, ZIP_RDONLY, &code);
+    if (file->archive)
+        return list_entries(path, file);
+    zip_error_t error;
+    zip_error_init_with_code(&error, code);
+    return npz_fail_to_open(path, &error);
+}
+
+bool array_file_open_memory(const InputFile *archive, ArrayFile *file) {
+    zip_source_t *source;
+    file->archive =
+        npz_open_memory(archive->path, archive->bytes, archive->size, ZIP_RDONLY, &source);
+    return file->archive && list_entries(archive->path, file);
 }
 
 bool array_file_open(const char *path, ArrayFile *file) {

@@ -33,6 +33,9 @@ typedef struct {
 
 /* Lists the arrays, and reads none. Close the file even after a failure. */
 bool array_file_open(const char *path, ArrayFile *file);
+
+/* The same for an .npz in memory, whose bytes are borrowed. */
+bool array_file_open_memory(const InputFile *archive, ArrayFile *file);
 void array_file_close(ArrayFile *file);
 
 /* Reads the header. */

@@ -10,8 +10,12 @@
 
 enum { EXIF_MARKER = JPEG_APP0 + 1, LONGEST_MARKER = 0xFFFF };
 
+/* A progressive JPEG has about ten scans. Each, however short, costs a pass over the picture. */
+enum { MOST_SCANS = 500 };
+
 typedef struct {
     const InputFile *file;
+    struct jpeg_progress_mgr progress;
     jmp_buf escape;
 } Decoder;
 
@@ -29,6 +33,15 @@ static void stop_at_lost_pixels(j_common_ptr jpeg, int level) {
     if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
                       code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC))
         stop_at_error(jpeg);
+}
+
+static void stop_at_endless_scans(j_common_ptr jpeg) {
+    Decoder *decoder = jpeg->client_data;
+    if (((j_decompress_ptr)jpeg)->input_scan_number <= MOST_SCANS)
+        return;
+    report(STATUS_FAILED, "%s: cannot decode the JPEG: it has more than %d scans",
+           decoder->file->path, MOST_SCANS);
+    longjmp(decoder->escape, 1);
 }
 
 /* Adobe's files hold 255 for no ink, and the others 0. */
@@ -50,8 +63,10 @@ static void apply_exif(j_decompress_ptr jpeg, Picture *picture) {
         }
 }
 
-static bool read_pixels(j_decompress_ptr jpeg, const InputFile *file, Picture *picture) {
+static bool read_pixels(j_decompress_ptr jpeg, Decoder *decoder, Picture *picture) {
+    const InputFile *file = decoder->file;
     jpeg_create_decompress(jpeg);
+    jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, file->bytes, file->size);
     jpeg_save_markers(jpeg, EXIF_MARKER, LONGEST_MARKER);
     jpeg_read_header(jpeg, TRUE);
@@ -79,11 +94,11 @@ static bool read_pixels(j_decompress_ptr jpeg, const InputFile *file, Picture *p
 static bool read_or_recover(j_decompress_ptr jpeg, Decoder *decoder, Picture *picture) {
     if (setjmp(decoder->escape))
         return false;
-    return read_pixels(jpeg, decoder->file, picture);
+    return read_pixels(jpeg, decoder, picture);
 }
 
 bool decode_jpeg(const InputFile *file, Picture *picture) {
-    Decoder decoder = {.file = file};
+    Decoder decoder = {.file = file, .progress.progress_monitor = stop_at_endless_scans};
     struct jpeg_error_mgr errors;
     struct jpeg_decompress_struct jpeg = {.err = jpeg_std_error(&errors), .client_data = &decoder};
     errors.error_exit = stop_at_error;

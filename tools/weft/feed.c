@@ -1,44 +1,22 @@
 #include "tools/weft/feed.h"
 
+#include "tools/weft/conversion.h"
 #include "tools/weft/elements.h"
-#include "tools/weft/message.h"
-
-static bool is_index_type(weft_type type) {
-    return type == WEFT_INT32 || type == WEFT_INT64;
-}
 
 bool holds_labels(const Feed *feed) {
     return weft_port_type(feed->port) == WEFT_UNDEFINED && weft_port_rank(feed->port) < 0;
 }
 
-/* NumPy makes float64 and int64 unless it is told otherwise, and labels are often kept in bytes. */
+/* Labels are often kept in bytes. */
 weft_type feed_type(const Feed *feed) {
     weft_type from = feed->array->header.type, to = weft_port_type(feed->port);
     if (holds_labels(feed) && !is_floating(from) && !is_index_type(from))
         return WEFT_INT64;
-    return (is_floating(from) && is_floating(to)) || (is_index_type(from) && is_index_type(to))
-               ? to
-               : from;
+    return converted_type(from, to);
 }
 
 static bool convert(const Feed *feed, weft_tensor **tensor) {
-    if (feed_type(feed) == feed->array->header.type)
-        return true;
-    weft_tensor *given = *tensor;
-    bool ok = succeeded(weft_tensor_create(feed_type(feed), weft_tensor_rank(given),
-                                           weft_tensor_dims(given), tensor));
-    Elements from = elements_of(given), to = ok ? elements_of(*tensor) : from;
-    for (size_t i = 0; ok && i < from.count; i++) {
-        element_write(to, i, element_read(from, i));
-        if (is_floating(to.type) || element_read(to, i) == element_read(from, i))
-            continue;
-        char text[ELEMENT_TEXT_SIZE];
-        element_format(from, i, text);
-        ok = fail("%s: expected numbers that fit the input's %s; found %s", feed->array->label,
-                  weft_type_name(to.type), text);
-    }
-    weft_tensor_free(given);
-    return ok;
+    return convert_tensor(feed->array->label, feed_type(feed), tensor);
 }
 
 static bool read_whole(const Feed *feed, weft_tensor **tensor) {

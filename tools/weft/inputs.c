@@ -1,9 +1,11 @@
 #include "tools/weft/inputs.h"
 
+#include "tools/weft/array_file.h"
+#include "tools/weft/conversion.h"
 #include "tools/weft/folder.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
-#include "tools/weft/npy.h"
+#include "tools/weft/picture.h"
 #include "tools/weft/picture_batch.h"
 
 #include <stdlib.h>
@@ -83,34 +85,36 @@ static bool stack_albums(const Arguments *arguments, const Reader *reader) {
 
 /* ---- Arrays ---- */
 
-/* From an archive, NAME=FILE takes the array of that name, or the only one. */
-static bool add_array_of_archive(const Reader *reader, const char *name, const InputFile *file) {
-    Bindings arrays = {0};
-    bool ok = npz_read(file, &arrays);
-    weft_binding *chosen = arrays.count == 1 ? arrays.items : bindings_find(&arrays, name);
-    if (ok && !chosen)
-        ok = fail("%s: none of its %zu arrays is named '%s'", file->path, arrays.count, name);
-    if (ok) {
-        ok = bindings_add(reader->inputs, name, chosen->tensor);
-        chosen->tensor = NULL;
+/* Takes the tensor. */
+static bool add_tensor(const Reader *reader, const char *name, const char *label,
+                       weft_tensor *tensor) {
+    const weft_port *port = find_input(reader->model, name);
+    weft_type given = weft_tensor_type(tensor);
+    weft_type type = port ? converted_type(given, weft_port_type(port)) : given;
+    if (!convert_tensor(label, type, &tensor)) {
+        weft_tensor_free(tensor);
+        return false;
     }
-    bindings_free(&arrays);
-    return ok;
+    if (type != given)
+        note("%s: the %s for input '%s' is converted to %s", label, weft_type_name(given), name,
+             weft_type_name(type));
+    return bindings_add(reader->inputs, name, tensor);
 }
 
-/* A TensorProto has no signature, so it is what remains. */
-static bool read_tensor_proto(const InputFile *file, weft_tensor **tensor) {
-    static const char formats[] = "an .npz, an .npy, an ONNX .pb tensor, a PNG or a JPEG";
-    if (file->size == 0)
-        return fail("%s: expected %s; the file is empty", file->path, formats);
-    if (!has_mode(file->path, S_IFREG))
-        return fail("%s: expected an .npz, an .npy, a PNG or a JPEG from a pipe or device",
-                    file->path);
-    return weft_tensor_load(file->path, tensor) == WEFT_OK ||
-           fail("%s: expected %s; read as a .pb: %s", file->path, formats, weft_last_error());
+static bool add_array(const Reader *reader, const char *name, StoredArray *array) {
+    weft_tensor *tensor = NULL;
+    return array_open(array) && array_read(array, (SampleRange){NO_AXIS}, &tensor) &&
+           add_tensor(reader, name, array->label, tensor);
 }
 
-/* ---- One -i ---- */
+/* NAME=FILE takes the array of that name, or the only one. The others are not even read. */
+static bool add_named_array(const Reader *reader, const char *name, const char *path,
+                            const ArrayFile *file) {
+    for (size_t i = 0; i < file->count; i++)
+        if (file->count == 1 || !strcmp(file->arrays[i].name, name))
+            return add_array(reader, name, &file->arrays[i]);
+    return fail("%s: none of its %zu arrays is named '%s'", path, file->count, name);
+}
 
 static const char *sole_input(const Reader *reader, const char *path) {
     if (weft_model_input_count(reader->model) == 1)
@@ -119,9 +123,50 @@ static const char *sole_input(const Reader *reader, const char *path) {
     return NULL;
 }
 
+static bool add_all_arrays(const Reader *reader, const char *path, const ArrayFile *file) {
+    static const char unnamed[] = "arr_0"; /* as numpy.savez(file, array) calls it */
+    if (file->count == 1 && !strcmp(file->arrays->name, unnamed) &&
+        !find_input(reader->model, unnamed)) {
+        const char *name = sole_input(reader, path);
+        return name && add_array(reader, name, file->arrays);
+    }
+    bool ok = true;
+    for (size_t i = 0; ok && i < file->count; i++)
+        ok = add_array(reader, file->arrays[i].name, &file->arrays[i]);
+    return ok;
+}
+
+/* `name` may be null. */
+static bool add_archive(const Reader *reader, const char *name, const InputFile *archive) {
+    ArrayFile file = {0};
+    bool ok = array_file_open_memory(archive, &file) &&
+              (name ? add_named_array(reader, name, archive->path, &file)
+                    : add_all_arrays(reader, archive->path, &file));
+    array_file_close(&file);
+    return ok;
+}
+
+/* A TensorProto has no signature, so it is what remains. */
+static bool read_tensor_proto(const InputFile *file, weft_tensor **tensor) {
+    static const char formats[] = "an .npz, an .npy, an ONNX .pb tensor, a PNG or a JPEG";
+    if (file->size == 0)
+        return fail("%s: expected %s; the file is empty", file->path, formats);
+    bool is_regular = has_mode(file->path, S_IFREG);
+    if (is_regular && weft_tensor_load(file->path, tensor) == WEFT_OK)
+        return true;
+    if (!refuse_foreign_picture(file))
+        return false;
+    if (!is_regular)
+        return fail("%s: expected an .npz, an .npy, a PNG or a JPEG from a pipe or device",
+                    file->path);
+    return fail("%s: expected %s; read as a .pb: %s", file->path, formats, weft_last_error());
+}
+
+/* ---- One -i ---- */
+
 static bool add_file(const Reader *reader, const char *name, InputFile *file) {
     if (file->format == FORMAT_NPZ)
-        return name ? add_array_of_archive(reader, name, file) : npz_read(file, reader->inputs);
+        return add_archive(reader, name, file);
     name = name ? name : sole_input(reader, file->path);
     if (!name)
         return false;
@@ -134,7 +179,7 @@ static bool add_file(const Reader *reader, const char *name, InputFile *file) {
     weft_tensor *tensor = NULL;
     bool ok =
         file->format == FORMAT_NPY ? npy_read(file, &tensor) : read_tensor_proto(file, &tensor);
-    return ok && bindings_add(reader->inputs, name, tensor);
+    return ok && add_tensor(reader, name, file->path, tensor);
 }
 
 /* `name` may be null. */

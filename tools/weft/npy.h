@@ -38,7 +38,11 @@ char *npz_array_name(const char *entry);
 /* Reports why libzip could not open the archive, releases the error, and returns false. */
 bool npz_fail_to_open(const char *path, zip_error_t *error);
 
-/* ---- Writing, and whole archives ---- */
+/* An archive over memory, with libzip's flags. On success `*source` belongs to it. */
+zip_t *npz_open_memory(const char *path, const void *bytes, size_t size, int flags,
+                       zip_source_t **source);
+
+/* ---- Writing ---- */
 
 /* A tensor as the two parts of an .npy file. It borrows the tensor's elements, except that
  * bfloat16, which NumPy lacks, is widened to float32. */
@@ -53,9 +57,6 @@ typedef struct {
 NpyImage npy_encode(const weft_tensor *tensor);
 void npy_image_free(NpyImage *image);
 bool npy_write(OutputFile *file, const weft_tensor *tensor);
-
-/* Adds each array of the archive under its name. */
-bool npz_read(const InputFile *file, Bindings *arrays);
 
 /* The entries are stored, not compressed, and equal arrays give equal bytes. */
 bool npz_write(OutputFile *file, const Bindings *arrays);

@@ -18,9 +18,8 @@ bool npz_fail_to_open(const char *path, zip_error_t *error) {
     return false;
 }
 
-/* An archive over memory. On success `*source` belongs to it. */
-static zip_t *open_archive(const char *path, const void *bytes, size_t size, int flags,
-                           zip_source_t **source) {
+zip_t *npz_open_memory(const char *path, const void *bytes, size_t size, int flags,
+                       zip_source_t **source) {
     zip_error_t error;
     zip_error_init(&error);
     *source = zip_source_buffer_create(bytes, size, 0, &error);
@@ -32,30 +31,6 @@ static zip_t *open_archive(const char *path, const void *bytes, size_t size, int
     return archive;
 }
 
-/* ---- Reading ---- */
-
-/* Memory grows with what the entry really holds, whatever size it claims. Reading to its end also
- * makes libzip test its checksum. */
-static bool extract(zip_t *archive, zip_uint64_t index, InputFile *entry) {
-    zip_file_t *stream = zip_fopen_index(archive, index, 0);
-    if (!stream)
-        return fail("%s: %s", entry->path, zip_strerror(archive));
-    size_t capacity = 0;
-    zip_int64_t count;
-    do {
-        if (entry->size == capacity) {
-            capacity = capacity ? 2 * capacity : BLOCK;
-            entry->bytes = reallocate(entry->bytes, capacity, 1);
-        }
-        count = zip_fread(stream, entry->bytes + entry->size, capacity - entry->size);
-        entry->size += count > 0 ? count : 0;
-    } while (count > 0);
-    bool ok =
-        count == 0 || fail("%s: the data is damaged (%s)", entry->path, zip_file_strerror(stream));
-    zip_fclose(stream);
-    return ok;
-}
-
 char *npz_array_name(const char *entry) {
     size_t length = strlen(entry);
     if (length > 0 && entry[length - 1] == '/')
@@ -63,36 +38,6 @@ char *npz_array_name(const char *entry) {
     if (length >= strlen(SUFFIX) && !strcmp(entry + length - strlen(SUFFIX), SUFFIX))
         length -= strlen(SUFFIX);
     return format_text("%.*s", (int)length, entry);
-}
-
-static bool read_entry(const char *path, zip_t *archive, zip_uint64_t index, Bindings *arrays) {
-    const char *stored = zip_get_name(archive, index, ZIP_FL_ENC_RAW);
-    if (!stored)
-        return fail("%s: %s", path, zip_strerror(archive));
-    char *name = npz_array_name(stored);
-    if (!name)
-        return true;
-    char *label = format_text("%s, array '%s'", path, name);
-    InputFile entry = {.path = label};
-    weft_tensor *tensor = NULL;
-    bool ok = extract(archive, index, &entry) && npy_read(&entry, &tensor) &&
-              bindings_add(arrays, name, tensor);
-    input_file_free(&entry);
-    free(label);
-    free(name);
-    return ok;
-}
-
-bool npz_read(const InputFile *file, Bindings *arrays) {
-    zip_source_t *source;
-    zip_t *archive = open_archive(file->path, file->bytes, file->size, ZIP_RDONLY, &source);
-    if (!archive)
-        return false;
-    bool ok = true;
-    for (zip_int64_t i = 0; ok && i < zip_get_num_entries(archive, 0); i++)
-        ok = read_entry(file->path, archive, i, arrays);
-    zip_discard(archive);
-    return ok;
 }
 
 /* ---- Writing ---- */
@@ -153,7 +98,7 @@ bool npz_write(OutputFile *file, const Bindings *arrays) {
 
     /* The archive is made in memory because libzip seeks, and the file may be a pipe. */
     zip_source_t *source;
-    zip_t *archive = open_archive(file->path, NULL, 0, ZIP_TRUNCATE, &source);
+    zip_t *archive = npz_open_memory(file->path, NULL, 0, ZIP_TRUNCATE, &source);
     if (!archive)
         return false;
     zip_source_keep(source);

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { TIFF_HEADER_SIZE = 8, TIFF_ENTRY_SIZE = 12, ORIENTATION_TAG = 0x0112 };
 
@@ -16,6 +17,32 @@ static const struct {
     [5] = {true, false, false}, [6] = {true, true, false}, [7] = {true, true, true},
     [8] = {true, false, true},
 };
+
+/* Browsers and phones save these, often under a name that ends in .jpg. */
+#define SIGNATURE(bytes) bytes, sizeof(bytes) - 1
+static const struct {
+    const char *name;
+    size_t offset;
+    const char *bytes;
+    size_t length;
+} FOREIGN_FORMATS[] = {
+    {"WebP", 8, SIGNATURE("WEBPVP8")},  {"GIF", 0, SIGNATURE("GIF8")},
+    {"TIFF", 0, SIGNATURE("II*\0")},    {"TIFF", 0, SIGNATURE("MM\0*")},
+    {"HEIC", 4, SIGNATURE("ftyphei")},  {"HEIC", 4, SIGNATURE("ftypmif1")},
+    {"AVIF", 4, SIGNATURE("ftypavif")}, {"JPEG 2000", 4, SIGNATURE("jP  ")},
+    {"BMP", 0, SIGNATURE("BM")},
+};
+
+bool refuse_foreign_picture(const InputFile *file) {
+    for (size_t i = 0; i < COUNT_OF(FOREIGN_FORMATS); i++) {
+        size_t offset = FOREIGN_FORMATS[i].offset, length = FOREIGN_FORMATS[i].length;
+        if (file->size >= offset + length &&
+            !memcmp(file->bytes + offset, FOREIGN_FORMATS[i].bytes, length))
+            return fail("%s: expected a picture as PNG or JPEG; found %s, so convert it first",
+                        file->path, FOREIGN_FORMATS[i].name);
+    }
+    return true;
+}
 
 bool picture_size_is_valid(int64_t width, int64_t height) {
     return width >= 1 && height >= 1 && width <= MOST_PIXELS / height;
@@ -37,7 +64,7 @@ bool picture_decode(const InputFile *file, Picture *picture) {
         return decode_png(file, picture);
     if (file->format == FORMAT_JPEG)
         return decode_jpeg(file, picture);
-    return fail("%s: not a PNG or JPEG picture", file->path);
+    return refuse_foreign_picture(file) && fail("%s: not a PNG or JPEG picture", file->path);
 }
 
 void picture_free(Picture *picture) {

@@ -23,6 +23,9 @@ bool picture_size_is_valid(int64_t width, int64_t height);
 bool picture_decode(const InputFile *file, Picture *picture);
 void picture_free(Picture *picture);
 
+/* Fails, with the format's name, if the file is a picture of one that weft does not read. */
+bool refuse_foreign_picture(const InputFile *file);
+
 /* The picture at another size, as height x width x channels levels from 0 to 255. `channels` is 1
  * (luma), 3 (RGB) or 4 (RGBA). The filter is bilinear, and widens with the reduction so that every
  * pixel counts. The caller frees the result. */
