@@ -5,6 +5,7 @@
  * held. */
 #include "executor/planner.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,6 +14,10 @@ enum {
     /* A value over this size, and this many times its leaves, is cheaper to make in every run. */
     OVERSIZED_BYTES = 4 << 20,
     OVERSIZED_RATIO = 4,
+    /* The memory limit does not see temporaries. They may take this much at a time, and this many
+     * times the graph's leaves. */
+    TEMPORARY_BYTES = 1 << 30,
+    TEMPORARY_RATIO = 4 * OVERSIZED_RATIO,
     /* Host memory that may wait for an upload, or stay mapped during a copy. */
     BATCH_BYTES = 4 << 20,
 };
@@ -49,6 +54,8 @@ typedef struct {
     Upload *uploads;
     int upload_count;
     size_t upload_bytes;
+    double leaf_bytes; /* of the whole graph */
+    size_t temporary_bytes;
 } Loader;
 
 static Frozen *root_of(const Loader *loader, const Value *value) {
@@ -81,11 +88,15 @@ static bool is_oversized(const Node *node, double leaf_bytes) {
     return node->op != OP_PACK && bytes > OVERSIZED_BYTES && bytes > OVERSIZED_RATIO * leaf_bytes;
 }
 
+static double own_leaf_bytes(const Node *node) {
+    bool is_leaf = node->op == OP_PARAMETER || node->op == OP_CONSTANT;
+    return is_leaf ? (double)type_bytes(&node->outputs[0].type) : 0;
+}
+
 /* What all the outputs of the node have in common. */
 static Frozen describe(const Loader *loader, const Node *node) {
-    Frozen common = {.from_parameter = node->op == OP_PARAMETER};
-    if (node->op == OP_PARAMETER || node->op == OP_CONSTANT)
-        common.leaf_bytes = (double)type_bytes(&node->outputs[0].type);
+    Frozen common = {.from_parameter = node->op == OP_PARAMETER,
+                     .leaf_bytes = own_leaf_bytes(node)};
     hash_operator(&common.key, node->op, &node->attrs, node->outputs[0].type.shape.rank);
     for (int i = 0; i < node->input_count; i++) {
         const Frozen *input = node->inputs[i] ? loader->frozen[node->inputs[i]->id] : NULL;
@@ -94,6 +105,8 @@ static Frozen describe(const Loader *loader, const Node *node) {
         common.leaf_bytes += input ? input->leaf_bytes : 0;
         common.from_parameter |= input && input->from_parameter;
     }
+    /* The sum counts a leaf once for each path to it, and so doubles with each Concat(x, x). */
+    common.leaf_bytes = fmin(common.leaf_bytes, loader->leaf_bytes);
     return common;
 }
 
@@ -102,6 +115,8 @@ static bool start_loader(Loader *loader, Planner *planner) {
                        SCRATCH_NEW(planner, Frozen *, planner->graph->value_count)};
     if (!loader->frozen)
         return false;
+    for (int n = 0; n < planner->graph->node_count; n++)
+        loader->leaf_bytes += own_leaf_bytes(planner->graph->nodes[n]);
     for (int n = 0; n < planner->graph->node_count; n++) {
         const Node *node = planner->graph->nodes[n];
         if (!follows_from_stored(loader, node))
@@ -215,16 +230,18 @@ static void copy_known(const Frozen *frozen, char *to) {
     }
 }
 
-static void drop_data(Frozen *frozen) {
+static void drop_data(Loader *loader, Frozen *frozen) {
+    if (frozen->temporary)
+        loader->temporary_bytes -= type_bytes(&frozen->value->type);
     buffer_free(frozen->temporary);
     frozen->temporary = NULL;
     if (is_mapped(frozen))
         give_pages_back(frozen->known, type_bytes(&frozen->value->type));
 }
 
-static void finish_reading(Frozen *frozen) {
+static void finish_reading(Loader *loader, Frozen *frozen) {
     if (frozen && --frozen->readers == 0)
-        drop_data(frozen);
+        drop_data(loader, frozen);
 }
 
 /* ---- Uploads ---- */
@@ -252,7 +269,7 @@ static bool flush_uploads(Loader *loader) {
         if (!run_uploads(loader, device))
             return false;
     for (int i = 0; i < loader->upload_count; i++)
-        finish_reading(loader->uploads[i].frozen);
+        finish_reading(loader, loader->uploads[i].frozen);
     loader->upload_count = 0;
     loader->upload_bytes = 0;
     return true;
@@ -322,8 +339,19 @@ static void count_readers(Loader *loader) {
 static void *host_buffer(Loader *loader, Frozen *frozen) {
     if (fills_directly(loader, frozen))
         return frozen->weight->memory;
-    frozen->temporary = buffer_allocate(type_bytes(&frozen->value->type) + 1);
-    if (!frozen->temporary)
+    size_t bytes = type_bytes(&frozen->value->type);
+    size_t limit = TEMPORARY_BYTES + TEMPORARY_RATIO * (size_t)loader->leaf_bytes;
+    if (loader->temporary_bytes + bytes > limit) {
+        error_set(loader->planner->error, STATUS_UNSUPPORTED,
+                  "the constants that are needed at one time pass the limit of %zu MiB",
+                  limit >> 20);
+        fail_at_node(loader->planner->error, frozen->value->node);
+        return NULL;
+    }
+    frozen->temporary = buffer_allocate(bytes + 1);
+    if (frozen->temporary)
+        loader->temporary_bytes += bytes;
+    else
         (void)FAIL_MEMORY(loader->planner->error);
     return frozen->temporary;
 }
@@ -361,7 +389,7 @@ static bool evaluate(Loader *loader, const Node *node) {
         !evaluator.run(evaluator.context, node, inputs, outputs, planner->error))
         return fail_at_node(planner->error, node);
     for (int i = 0; i < node->input_count; i++)
-        finish_reading(root_of(loader, node->inputs[i]));
+        finish_reading(loader, root_of(loader, node->inputs[i]));
     return true;
 }
 
@@ -378,7 +406,7 @@ static bool compute_node(Loader *loader, const Node *node) {
         if (must_fill(frozen) && !fills_directly(loader, frozen))
             queue_upload(loader, frozen, frozen->data);
         if (frozen->readers == 0)
-            drop_data(frozen);
+            drop_data(loader, frozen);
     }
     return loader->upload_bytes < BATCH_BYTES || flush_uploads(loader);
 }
@@ -449,7 +477,7 @@ static bool fill_missing(Loader *loader) {
 static void drop_all_data(Loader *loader) {
     for (int id = 0; id < loader->planner->graph->value_count; id++)
         if (loader->frozen[id])
-            drop_data(loader->frozen[id]);
+            drop_data(loader, loader->frozen[id]);
 }
 
 bool load_weights(Planner *planner) {

@@ -85,6 +85,8 @@ typedef struct Unit {
     Sizes sizes;
     Evaluator evaluator; /* may be unset */
     Graph *graphs;
+    /* Of the values that b_known has computed, and of the parameters that it has read for that. */
+    size_t known_bytes, known_parameter_bytes;
 } Unit;
 
 struct Graph {

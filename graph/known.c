@@ -8,6 +8,10 @@
 /* The arena never gives memory back, and nothing that decides a shape is anywhere near this. */
 enum { LARGEST_KNOWN_BYTES = 1 << 28 };
 
+/* For all of them together. What follows from weights, as when the quantizer asks for each one cast
+ * and transposed, may take a multiple of those besides. */
+enum { ALL_KNOWN_BYTES = 1 << 29, KNOWN_BYTES_PER_WEIGHT_BYTE = 32 };
+
 static void *allocate_elements(Builder *b, const Value *value) {
     size_t bytes = type_bytes(&value->type);
     if (bytes > LARGEST_KNOWN_BYTES) {
@@ -16,6 +20,17 @@ static void *allocate_elements(Builder *b, const Value *value) {
                LARGEST_KNOWN_BYTES);
         return NULL;
     }
+    Unit *unit = b->unit;
+    if (value->node->op == OP_PARAMETER)
+        unit->known_parameter_bytes += bytes;
+    size_t limit = ALL_KNOWN_BYTES + KNOWN_BYTES_PER_WEIGHT_BYTE * unit->known_parameter_bytes;
+    if (unit->known_bytes + bytes > limit) {
+        b_fail(b, STATUS_UNSUPPORTED,
+               "the constants that must be computed in advance pass the limit of %zu MiB",
+               limit >> 20);
+        return NULL;
+    }
+    unit->known_bytes += bytes;
     return b_allocate(b, bytes, 1);
 }
 

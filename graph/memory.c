@@ -32,6 +32,7 @@ static char *add_block(Arena *arena, size_t bytes) {
         return NULL;
     block->next = arena->blocks;
     arena->blocks = block;
+    arena->size += bytes;
     return block->bytes;
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     struct ArenaBlock *blocks;
     char *next, *end;
     size_t block_size;
+    size_t size; /* of all the blocks */
 } Arena;
 
 /* Zeroed and 16-byte aligned. Null only when memory runs out or the size overflows. */
