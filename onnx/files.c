@@ -1,8 +1,11 @@
 #include "onnx/files.h"
 
+#include "onnx/impostors.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -161,6 +164,21 @@ static bool climbs_out(const char *location) {
     return location[0] == '/';
 }
 
+/* A Hugging Face cache may keep the blobs of all its models in CACHE/blobs/XX/, which it marks.
+ * Neither path has links. */
+static bool shares_cache(const char *resolved, const char *model_folder) {
+    static const char store[] = "/blobs/";
+    const char *end = strrchr(resolved, '/');
+    for (int level = 0; end && level < 2; level++)
+        end = memrchr(resolved, '/', (size_t)(end - resolved));
+    if (!end || strncmp(end, store, strlen(store)) != 0)
+        return false;
+    int length = (int)(end - resolved) + 1;
+    char marker[PATH_MAX + 32];
+    (void)snprintf(marker, sizeof marker, "%.*sblobs/.huggingface-shared-blobs", length, resolved);
+    return strncmp(resolved, model_folder, (size_t)length) == 0 && access(marker, F_OK) == 0;
+}
+
 /* Whether a path without links lies below the model's folder. The Hugging Face cache links both the
  * model and its data into one folder of blobs, so the folder that the model links to counts too.
  * A model in memory has no path. */
@@ -171,7 +189,8 @@ static bool lies_beside_model(const char *resolved, const char *model, const cha
     if (!realpath(model_folder, real))
         return false;
     size_t length = strlen(real);
-    return strncmp(resolved, real, length) == 0 && (length == 1 || resolved[length] == '/');
+    return (strncmp(resolved, real, length) == 0 && (length == 1 || resolved[length] == '/')) ||
+           shares_cache(resolved, real);
 }
 
 /* `beside` is any path in the model's folder. */
@@ -220,6 +239,10 @@ bool files_external(ModelFiles *files, const char *location, Bytes *bytes, Error
     if (!(files->memory ? take_external(files, location, bytes, error)
                         : map_external(files, files->path, location, bytes, error)))
         return false;
+    if (is_failed_download(*bytes)) {
+        fail_as_impostor(*bytes, "weights", "text", error);
+        return FAIL_IN(error, "external data \"%s\"", location);
+    }
     const char *name = arena_string(&files->arena, location);
     known = arena_copy(&files->arena, bytes, sizeof *bytes);
     return (name && known && name_set(&files->external, name, known)) || FAIL_MEMORY(error);

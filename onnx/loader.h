@@ -9,9 +9,9 @@ typedef struct {
     Unit *unit; /* owns all that outlasts the loading */
     ModelFiles *files;
     const Onnx__ModelProto *model;
-    Arena scratch;       /* the unpacked model and the tables */
-    NameTable functions; /* Onnx__FunctionProto by domain, name and overload */
-    size_t inlined;      /* nodes that calls have added so far */
+    Arena scratch;         /* the unpacked model and the tables */
+    NameTable functions;   /* Onnx__FunctionProto by domain, name and overload */
+    size_t unpacked_bytes; /* what the arenas held before any graph was built */
     Model *result;
     NameTable configurations;
     int configuration_capacity;
@@ -25,7 +25,6 @@ typedef struct Call {
     const Onnx__FunctionProto *function;
     const char *name; /* goes before the names in the body */
     const struct Call *caller;
-    int depth;
 } Call;
 
 typedef struct {
@@ -50,6 +49,9 @@ Graph *load_graph(Loader *loader, const Onnx__GraphProto *proto, const Call *cal
 /* The node's own name, or else its first output's, or else its operator's. */
 const char *node_proto_name(const Onnx__NodeProto *proto);
 
+/* Puts the node before the message, and returns false. */
+bool fail_in_node_proto(Error *error, const Onnx__NodeProto *proto);
+
 /* 0 if the domain is not imported. */
 int imported_version(Onnx__OperatorSetIdProto *const *imports, size_t count, const char *domain);
 
@@ -70,6 +72,15 @@ bool index_functions(Loader *loader);
 /* The model-local function that the node calls, or null. */
 bool find_function(Loader *loader, const Onnx__NodeProto *proto,
                    const Onnx__FunctionProto **function);
+
+/* ---- load_limits.c ---- */
+
+/* Refuses a model that is too large or too deep, has a function that calls itself or repeats an
+ * attribute. The functions must be indexed. The loader's recursion relies on this. */
+bool check_limits(Loader *loader);
+
+/* Fails once what has been built is out of all proportion to the file. */
+bool check_memory(const Loader *loader);
 
 /* ---- annotations.c ---- */
 

@@ -1,6 +1,7 @@
 /* Loads a model: its files, its source graph and its ports. */
 #include "onnx/model.h"
 
+#include "onnx/impostors.h"
 #include "onnx/loader.h"
 
 #include <stdlib.h>
@@ -93,13 +94,13 @@ static bool read_model(Loader *loader, Model *model) {
         return false;
     const Onnx__GraphProto *proto = loader->model->graph;
     if (!proto)
-        return FAIL(loader->error, STATUS_BAD_MODEL,
-                    "expected an ONNX model, found no graph; the file is cut off or of another "
-                    "format");
+        return fail_as_impostor(model->files->main, "an ONNX model",
+                                "no graph; the file is cut off or of another format",
+                                loader->error);
     if (proto->n_output == 0)
         return FAIL(loader->error, STATUS_BAD_MODEL, "the graph has no outputs");
     loader->result = model;
-    if (!index_functions(loader) || !load_configurations(loader))
+    if (!index_functions(loader) || !check_limits(loader) || !load_configurations(loader))
         return false;
     model->graph = load_graph(loader, proto, NULL, NULL);
     return model->graph && read_ports(loader, proto, model);

@@ -2,8 +2,6 @@
 #include "onnx/loader.h"
 #include "onnx/tensor_proto.h"
 
-enum { MAX_CALL_DEPTH = 32, MAX_INLINED_NODES = 1 << 19 };
-
 typedef enum { NODE_WAITING, NODE_VISITING, NODE_ADDED } Progress;
 
 /* A node that may not be in the graph yet. */
@@ -34,6 +32,8 @@ static Definition *find(const Scope *scope, const char *name) {
 
 static bool define(Scope *scope, const char *name, Definition definition) {
     Loader *loader = scope->loader;
+    if (!check_memory(loader))
+        return false;
     if (find(scope, name))
         return FAIL(loader->error, STATUS_BAD_MODEL, "the name \"%s\" is defined twice", name);
     const Definition *copy = arena_copy(&loader->scratch, &definition, sizeof definition);
@@ -41,8 +41,7 @@ static bool define(Scope *scope, const char *name, Definition definition) {
 }
 
 static bool fail_in_node(const Scope *scope, const Onnx__NodeProto *proto) {
-    return FAIL_IN(scope->loader->error, "node \"%s\" (%s)", node_proto_name(proto),
-                   or_empty(proto->op_type));
+    return fail_in_node_proto(scope->loader->error, proto);
 }
 
 /* ---- Nodes ---- */
@@ -106,14 +105,6 @@ static bool add_operator(Scope *scope, const Pending *pending, Value *const *rea
 
 static bool check_call(Loader *loader, const Call *call) {
     const Onnx__FunctionProto *function = call->function;
-    for (const Call *outer = call->caller; outer; outer = outer->caller)
-        if (outer->function == function)
-            return FAIL(loader->error, STATUS_BAD_MODEL, "the function calls itself");
-    loader->inlined += function->n_node;
-    if (call->depth > MAX_CALL_DEPTH || loader->inlined > MAX_INLINED_NODES)
-        return FAIL(loader->error, STATUS_UNSUPPORTED,
-                    "functions nest deeper than %d calls or expand to more than %d nodes",
-                    MAX_CALL_DEPTH, MAX_INLINED_NODES);
     if (call->node->n_input > function->n_input || call->node->n_output > function->n_output)
         return FAIL(loader->error, STATUS_BAD_MODEL,
                     "the function has %zu inputs and %zu outputs, but the call has %zu and %zu",
@@ -158,8 +149,7 @@ static bool inline_call(Scope *scope, const Onnx__NodeProto *proto,
     Call call = {.node = proto,
                  .function = function,
                  .name = keep_name(loader, scope->call, node_proto_name(proto)),
-                 .caller = scope->call,
-                 .depth = scope->call ? scope->call->depth + 1 : 1};
+                 .caller = scope->call};
     if (!call.name || !check_call(loader, &call))
         return false;
 
@@ -185,7 +175,7 @@ static bool add_node(Scope *scope, const Pending *node) {
         if (*read_name(node, i))
             reads[i] = find(scope, read_name(node, i))->value;
     const Onnx__FunctionProto *function;
-    if (!find_function(scope->loader, node->proto, &function))
+    if (!check_memory(scope->loader) || !find_function(scope->loader, node->proto, &function))
         return false;
     return function ? inline_call(scope, node->proto, function, reads)
                     : add_operator(scope, node, reads);

@@ -13,6 +13,10 @@ const char *node_proto_name(const Onnx__NodeProto *proto) {
     return *or_empty(proto->op_type) ? proto->op_type : "unnamed";
 }
 
+bool fail_in_node_proto(Error *error, const Onnx__NodeProto *proto) {
+    return FAIL_IN(error, "node \"%s\" (%s)", node_proto_name(proto), or_empty(proto->op_type));
+}
+
 static void *checked(Loader *loader, void *allocated) {
     if (!allocated)
         (void)FAIL_MEMORY(loader->error);
@@ -21,6 +25,8 @@ static void *checked(Loader *loader, void *allocated) {
 
 const char *keep_name(Loader *loader, const Call *call, const char *name) {
     Arena *arena = &loader->unit->arena;
+    if (!check_memory(loader))
+        return NULL;
     return checked(loader, call ? arena_format(arena, "%s/%s", call->name, name)
                                 : arena_string(arena, name));
 }
@@ -61,6 +67,9 @@ bool index_functions(Loader *loader) {
         const Onnx__FunctionProto *function = loader->model->functions[i];
         const char *key =
             function_key(loader, function->domain, function->name, function->overload);
+        if (key && name_find(&loader->functions, key))
+            return FAIL(loader->error, STATUS_BAD_MODEL, "the function \"%s\" is defined twice",
+                        or_empty(function->name));
         if (!key || !name_set(&loader->functions, key, function))
             return FAIL_MEMORY(loader->error);
     }
@@ -122,6 +131,20 @@ static AttributeKind attribute_kind(const Onnx__AttributeProto *proto) {
     return kind;
 }
 
+/* Writers may leave out a zero, and so only a value in another type's field shows a wrong type. */
+static bool is_of_another_type(const Onnx__AttributeProto *proto, AttributeKind kind) {
+    const bool holds[ATTRIBUTE_OTHER] = {
+        [ATTRIBUTE_INT] = proto->i != 0,          [ATTRIBUTE_FLOAT] = proto->f != 0,
+        [ATTRIBUTE_STRING] = proto->s.len > 0,    [ATTRIBUTE_INTS] = proto->n_ints > 0,
+        [ATTRIBUTE_FLOATS] = proto->n_floats > 0, [ATTRIBUTE_STRINGS] = proto->n_strings > 0,
+        [ATTRIBUTE_TENSOR] = proto->t != NULL,    [ATTRIBUTE_GRAPH] = proto->g != NULL,
+    };
+    bool holds_any = false;
+    for (int i = 0; i < COUNT_OF(holds); i++)
+        holds_any |= holds[i];
+    return kind != ATTRIBUTE_OTHER && holds_any && !holds[kind];
+}
+
 /* The copy has `spare` zero bytes at its end. */
 static void *keep_bytes(Loader *loader, const void *data, size_t size, size_t spare) {
     void *copy = checked(loader, arena_array(&loader->unit->arena, 1, size + spare));
@@ -168,6 +191,8 @@ static bool read_attribute(Loader *loader, const Onnx__AttributeProto *proto, co
                            Attribute *attribute) {
     attribute->kind = attribute_kind(proto);
     attribute->count = 1;
+    if (is_of_another_type(proto, attribute->kind))
+        return FAIL(loader->error, STATUS_BAD_MODEL, "its value is not of the type that it states");
     switch (attribute->kind) {
     case ATTRIBUTE_INT:
         return keep_ints(loader, &proto->i, 1, attribute);

@@ -1,11 +1,16 @@
 #include "onnx/unpack.h"
 
+#include "onnx/impostors.h"
+#include "onnx/load_limits.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    MAX_MESSAGE_DEPTH = 100, /* as in Google's protobuf; a subgraph takes three levels */
-    LENGTH_BYTES = 5,        /* a length in the copy is padded, so that it can be filled in later */
+    /* A subgraph takes three levels, and the rest is for the types in the innermost. */
+    MAX_MESSAGE_DEPTH = 3 * MAX_NESTED_GRAPHS + 16,
+    FIELD_BYTES = 32, /* what protobuf-c notes about each field that it meets */
+    LENGTH_BYTES = 5, /* a length in the copy is padded, so that it can be filled in later */
     MAX_COPY_BYTES = INT32_MAX,
 };
 
@@ -15,12 +20,14 @@ typedef enum {
     FAULT_CUT_OFF,
     FAULT_TOO_DEEP,
     FAULT_TOO_LARGE,
+    FAULT_TOO_MANY_NODES,
     FAULT_MEMORY,
 } Fault;
 
 typedef struct {
     uint8_t *data;
     size_t size, capacity;
+    size_t nodes, unpacked_bytes; /* that the unpacking will make */
 } Copy;
 
 typedef struct {
@@ -136,6 +143,9 @@ static Fault copy_field(Copy *copy, const WireField *field, const ProtobufCMessa
         protobuf_c_message_descriptor_get_field(type, field->number);
     if (!known)
         return FAULT_NONE;
+    copy->unpacked_bytes += FIELD_BYTES;
+    if (copy->unpacked_bytes > MAX_UNPACKED_BYTES)
+        return FAULT_TOO_LARGE;
     if (known->type == PROTOBUF_C_TYPE_MESSAGE)
         return rewrite_field(copy, field, known->descriptor, depth);
     if (type == &onnx__tensor_proto__descriptor &&
@@ -148,6 +158,9 @@ static Fault copy_message(Copy *copy, Bytes message, const ProtobufCMessageDescr
                           int depth) {
     if (depth > MAX_MESSAGE_DEPTH)
         return FAULT_TOO_DEEP;
+    copy->unpacked_bytes += type->sizeof_message;
+    if (type == &onnx__node_proto__descriptor && ++copy->nodes > MAX_NODES)
+        return FAULT_TOO_MANY_NODES;
     Cursor cursor = {message.data, message.data + message.size};
     Fault fault = FAULT_NONE;
     while (!fault && cursor.at < cursor.end) {
@@ -159,45 +172,37 @@ static Fault copy_message(Copy *copy, Bytes message, const ProtobufCMessageDescr
     return fault;
 }
 
-/* Files that are often mistaken for ONNX. No ONNX writer starts with these bytes. */
-static const struct {
-    size_t offset;
-    const char *magic, *description;
-} impostors[] = {
-    {0, "version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export the model to ONNX"},
-    {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
-    {0, "\x80\x04", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
-    {0, "<", "an HTML or XML page, perhaps from a failed download"},
-    {0, "\n<!", "an HTML page, perhaps from a failed download"},
-    {0, "{", "JSON text"},
-    {0, "\x1f\x8b", "a gzip archive; unpack it first"},
-    {0, "\x89HDF", "an HDF5 file, such as a Keras model; export the model to ONNX"},
-    {0, "\x89PNG", "a PNG picture"},
-    {0, "\xff\xd8\xff", "a JPEG picture"},
-    {0, "\x93NUMPY", "a NumPy array"},
-    {0, "GGUF", "a GGUF file"},
-    {4, "TFL3", "a TensorFlow Lite model"},
-    {4, "ORTM", "a model in ONNX Runtime's own format"},
-    {8, "{\"", "a safetensors file, which holds weights but no graph"},
-};
+/* Some downloaders reserve the whole file first. */
+static bool ends_in_zeros(Bytes file) {
+    static const uint8_t zeros[512];
+    return file.size >= sizeof zeros &&
+           memcmp(file.data + file.size - sizeof zeros, zeros, sizeof zeros) == 0;
+}
 
-static const char *describe_file(Bytes file, Fault fault, const ProtobufCMessageDescriptor *type) {
-    if (file.size == 0)
-        return "an empty file";
-    for (int i = 0; i < COUNT_OF(impostors); i++) {
-        size_t offset = impostors[i].offset, length = strlen(impostors[i].magic);
-        if (file.size >= offset + length &&
-            memcmp(file.data + offset, impostors[i].magic, length) == 0)
-            return impostors[i].description;
-    }
-    if (fault == FAULT_TOO_DEEP)
-        return "messages that are nested too deeply";
-    if (fault == FAULT_TOO_LARGE)
-        return "more than 2 GB of protobuf besides the raw data";
+static const char *describe_damage(Bytes file, Fault fault,
+                                   const ProtobufCMessageDescriptor *type) {
     if (fault == FAULT_CUT_OFF && protobuf_c_message_descriptor_get_field(type, file.data[0] >> 3))
         return "a file that is cut off, perhaps by an unfinished download";
+    if (ends_in_zeros(file))
+        return "a damaged file that ends in zeros, perhaps from an unfinished download";
     return "a file that is damaged or of another format";
+}
+
+static void report_fault(Bytes file, Fault fault, const ProtobufCMessageDescriptor *type,
+                         const char *what, Error *error) {
+    if (fault == FAULT_TOO_DEEP)
+        error_set(error, STATUS_UNSUPPORTED,
+                  "its subgraphs or types are nested too deeply; weft allows %d levels",
+                  MAX_NESTED_GRAPHS);
+    else if (fault == FAULT_TOO_MANY_NODES)
+        error_set(error, STATUS_UNSUPPORTED, "it has more than the %d nodes that weft allows",
+                  MAX_NODES);
+    else if (fault == FAULT_TOO_LARGE)
+        error_set(error, STATUS_UNSUPPORTED,
+                  "it unpacks to more than the %zu GiB that weft allows besides raw tensor data",
+                  MAX_UNPACKED_BYTES >> 30);
+    else
+        fail_as_impostor(file, what, describe_damage(file, fault, type), error);
 }
 
 typedef struct {
@@ -233,8 +238,7 @@ void *unpack_message(Bytes file, const ProtobufCMessageDescriptor *type, const c
         return NULL;
     }
     if (!message)
-        error_set(error, STATUS_BAD_MODEL, "expected %s, found %s", what,
-                  describe_file(file, fault, type));
+        report_fault(file, fault, type, what, error);
     return message;
 }
 

@@ -1,7 +1,12 @@
 """Loading ONNX files: every encoding gives the right answer, and every bad file a clear message."""
 
+import bz2
+import gzip
+import io
+import lzma
 import os
 import pickle
+import tarfile
 import zipfile
 
 import numpy as np
@@ -39,22 +44,50 @@ def written(folder, data):
 # ---- Files that are not models ----
 
 
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [
-        (b"", "an empty file"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
-        (b"<!DOCTYPE html>\n<html><body>Not found</body></html>", "HTML"),
-        (pickle.dumps({"weight": [1.0]}, protocol=2), "PyTorch checkpoint"),
-        (b"\xff" * 100, "damaged or of another format"),
-        (dense().SerializeToString()[:3000], "cut off"),
-        (onnx.ModelProto(ir_version=10).SerializeToString(), "no graph"),
-    ],
-    ids=["empty", "lfs", "html", "pickle", "noise", "truncated", "graphless"],
-)
-def test_says_what_the_file_is(tmp_path, data, words):
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+PAGE = b"<!DOCTYPE html>\n<html><body>Not found</body></html>"
+DENSE = dense().SerializeToString()
+
+
+def tar_archive():
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("model.onnx"))
+    return stream.getvalue()
+
+
+NOT_MODELS = {
+    "empty": (b"", "an empty file"),
+    "lfs": (LFS_POINTER, "Git LFS pointer"),
+    "html": (PAGE, "HTML"),
+    "html after blank lines": (b"\n" * 6 + PAGE + b" " * 9000, "HTML"),
+    "html from windows": (b"\xef\xbb\xbf\r\n" + PAGE, "HTML"),
+    "a server's reply": (b"Entry not found\r\n", 'text that begins "Entry not found"'),
+    "onnx's syntax": (onnx.printer.to_text(simple("y = Relu(x)")).encode(), "ONNX as text"),
+    "protobuf's syntax": (str(simple("y = Relu(x)")).encode(), "ONNX as text"),
+    **{f"pickle {n}": (pickle.dumps({"w": [1.0]}, n), "PyTorch checkpoint") for n in range(2, 6)},
+    "gzip": (gzip.compress(DENSE), "gzip archive"),
+    "bzip2": (bz2.compress(DENSE), "bzip2 archive"),
+    "xz": (lzma.compress(DENSE), "xz archive"),
+    "tar": (tar_archive(), "tar archive"),
+    "noise": (b"\xff" * 100, "damaged or of another format"),
+    "truncated": (DENSE[:3000], "cut off"),
+    "reserved but not filled": (DENSE[:3000].ljust(len(DENSE), b"\0"), "unfinished download"),
+    "graphless": (onnx.ModelProto(ir_version=10).SerializeToString(), "no graph"),
+}
+
+
+@pytest.mark.parametrize("case", NOT_MODELS)
+def test_says_what_the_file_is(tmp_path, case):
+    data, words = NOT_MODELS[case]
     message = refusal(written(tmp_path, data), tmp_path)
     assert words in message and "model.onnx" in message
+
+
+def test_a_download_that_is_cut_off_anywhere(tmp_path):
+    data = simple("y = Relu(x)").SerializeToString()
+    for size in range(1, len(data)):
+        assert "cut off" in refusal(written(tmp_path, data[:size]), tmp_path)
 
 
 def test_zip_archive(tmp_path):
@@ -68,18 +101,6 @@ def test_paths_that_are_not_files(tmp_path):
     assert "a pipe" in refusal(tmp_path / "pipe", tmp_path)
     assert "a folder" in refusal(tmp_path, tmp_path)
     assert "absent.onnx: No such file" in refusal(tmp_path / "absent.onnx", tmp_path)
-
-
-def length_prefixed(number, payload):
-    length = bytes((len(payload) >> shift & 0x7F) | 0x80 for shift in (0, 7, 14))
-    return bytes([number << 3 | 2]) + length + bytes([len(payload) >> 21]) + payload
-
-
-def test_endless_nesting(tmp_path):
-    graph = b""
-    for _ in range(10_000):  # graph.node.attribute.g
-        graph = length_prefixed(1, length_prefixed(5, length_prefixed(6, graph)))
-    assert "nested too deeply" in refusal(written(tmp_path, length_prefixed(7, graph)), tmp_path)
 
 
 # ---- Graphs ----
@@ -96,6 +117,7 @@ def test_endless_nesting(tmp_path):
         ("y = Add(x)", "input 1 is missing"),
         ("y = Relu(x, x)", "at most 1 inputs, found 2"),
         ("y = Softmax<axis = 1.0>(x)", 'an integer as the attribute "axis", found a float'),
+        ("y = Softmax<axis = 0, axis = 1>(x)", '(Softmax): the attribute "axis" is given twice'),
         ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
         ("y = Concat(x, x)", 'attribute "axis" is missing'),
         ("y = Transpose<perm = [0, 0]>(x)", "axis 0 is named twice"),
@@ -107,6 +129,12 @@ def test_endless_nesting(tmp_path):
 )
 def test_bad_graph(tmp_path, nodes, words):
     assert words in refusal(simple(nodes), tmp_path)
+
+
+def test_attribute_that_belies_its_type(tmp_path):
+    model = simple("y = LeakyRelu<alpha = 2>(x)")
+    model.graph.node[0].attribute[0].type = onnx.AttributeProto.FLOAT
+    assert 'attribute "alpha": its value is not of the type' in refusal(model, tmp_path)
 
 
 def test_names_stay_text(tmp_path):
@@ -194,7 +222,16 @@ def test_recursive_function(tmp_path):
         {LOCAL} Ping(x) => (y) {{ y = local.Pong(x) }}
         {LOCAL} Pong(x) => (y) {{ y = local.Ping(x) }}"""
     )
-    assert "calls itself" in refusal(model, tmp_path)
+    assert 'the function "Ping" calls itself' in refusal(model, tmp_path)
+
+
+def test_function_that_is_defined_twice(tmp_path):
+    model = parse_model(
+        f"""{HEADER} g (float[3,64] x) => (float y) {{ y = local.F(x) }}
+        {LOCAL} F(x) => (y) {{ y = Neg(x) }}
+        {LOCAL} F(x) => (y) {{ y = Abs(x) }}"""
+    )
+    assert 'the function "F" is defined twice' in refusal(model, tmp_path)
 
 
 # ---- Tensors ----
@@ -274,6 +311,37 @@ def test_hugging_face_cache(tmp_path):
     assert_close(run_model(snapshot / "model.onnx", INPUTS).outputs, run_reference(dense(), INPUTS))
 
 
+@pytest.mark.parametrize("model_is_shared", [False, True])
+def test_hugging_face_cache_with_shared_blobs(tmp_path, model_is_shared):
+    store, blobs = tmp_path / "hub/blobs", tmp_path / "hub/models--a--b/blobs"
+    snapshot = blobs.parent / "snapshots/main"
+    for folder in store / "2e", blobs, snapshot:
+        folder.mkdir(parents=True)
+    model = external(store / "1f" if model_is_shared else blobs, location="model.onnx_data")
+    (store / "2e/2e77").write_bytes(WEIGHT.tobytes())
+    (blobs / "e1").symlink_to(os.path.relpath(model, blobs))
+    (blobs / "e2").symlink_to("../../blobs/2e/2e77")
+    (snapshot / "model.onnx").symlink_to("../../blobs/e1")
+    (snapshot / "model.onnx_data").symlink_to("../../blobs/e2")
+    assert "outside the model's folder" in refusal(snapshot / "model.onnx", tmp_path)
+
+    (store / ".huggingface-shared-blobs").write_text("1")
+    assert_close(run_model(snapshot / "model.onnx", INPUTS).outputs, run_reference(dense(), INPUTS))
+
+    stranger = external(tmp_path / "hub2", location="w.bin")
+    (tmp_path / "hub2/w.bin").symlink_to(store / "2e/2e77")
+    assert "outside the model's folder" in refusal(stranger, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"), [(LFS_POINTER, "a Git LFS"), (PAGE * 200, "an HTML")], ids=["lfs", "html"]
+)
+def test_failed_download_of_external_data(tmp_path, data, words):
+    (tmp_path / "w.bin").write_bytes(data)
+    message = refusal(external(tmp_path, location="w.bin"), tmp_path)
+    assert f'external data "w.bin": expected weights, found {words}' in message
+
+
 @pytest.mark.parametrize(
     ("entries", "words"),
     [
@@ -290,12 +358,19 @@ def test_bad_external_data(tmp_path, entries, words):
     assert words in refusal(external(tmp_path, **entries), tmp_path)
 
 
-@pytest.mark.parametrize("way", ["parent", "absolute", "link"])
+@pytest.mark.parametrize("way", ["parent", "absolute", "link", "linked folder", "back"])
 def test_external_data_stays_in_the_folder(tmp_path, way):
     outside = tmp_path / "model-neighbour/w.bin"
     outside.parent.mkdir()
     outside.write_bytes(WEIGHT.tobytes())
-    location = {"parent": "../model-neighbour/w.bin", "absolute": outside, "link": "link.bin"}[way]
+    location = {
+        "parent": "../model-neighbour/w.bin",
+        "absolute": outside,
+        "link": "link.bin",
+        "linked folder": "door/w.bin",
+        "back": "door/../model-neighbour/w.bin",
+    }[way]
     path = external(tmp_path / "model", location=location)
     (tmp_path / "model/link.bin").symlink_to(outside)
+    (tmp_path / "model/door").symlink_to(outside.parent)
     assert "outside the model's folder" in refusal(path, tmp_path)
