@@ -32,7 +32,7 @@ static int count_stages(const Annotator *annotator) {
     return count_devices(all) > 1 ? annotator->compiler->passes.device_count : 1;
 }
 
-/* Whether the node was folded into a later one, as a DequantizeLinear is into each of its layers. */
+/* Whether the node was folded into a later one, as a DequantizeLinear is into its layers. */
 static bool is_folded_forward(const Annotator *annotator, const Whereabouts *place) {
     const Whereabouts *leader = owner_of(annotator, principal_origin(place->heaviest->origins));
     return leader && leader->source->id > place->source->id;

@@ -79,8 +79,8 @@ static Tally tally(const Tensor *tensor, Flaw flaw) {
 }
 
 static void write_tally(Text *text, const Tensor *tensor, Tally found, Flaw flaw) {
-    static const char *const nouns[][2] = {[FLAW_INFINITE] = {"infinity", "infinities"},
-                                           [FLAW_NAN] = {"NaN", "NaNs"}};
+    static const char *const nouns[][2] = {
+        [FLAW_INFINITE] = {"infinity", "infinities"}, [FLAW_NAN] = {"NaN", "NaNs"}};
     Shape position = shape_position(&tensor->shape, found.first);
     text_format(text, "%" PRId64 " %s%s at %s", found.count, nouns[flaw][found.count > 1],
                 found.count > 1 ? ", the first" : "", shape_text(&position).text);

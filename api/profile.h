@@ -3,8 +3,8 @@
 #ifndef WEFT_API_PROFILE_H
 #define WEFT_API_PROFILE_H
 
-#include "api/findings.h"
 #include "api/devices.h"
+#include "api/findings.h"
 
 typedef struct {
     const SourceNode *source; /* null for what no ONNX node asked for */
