@@ -277,8 +277,7 @@ static void write_inputs(Scope *scope, int count) {
             proto->input[proto->n_input++] = original->input[i];
     }
     for (int i = 0; !original && i < count; i++)
-        proto->input[proto->n_input++] =
-            declare(scope, name_of(scope, scope->graph->inputs[i]));
+        proto->input[proto->n_input++] = declare(scope, name_of(scope, scope->graph->inputs[i]));
 }
 
 /* A function that returns its argument leaves an output whose value has another name. */

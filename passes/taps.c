@@ -36,8 +36,8 @@ int branch_count(const Node *node) {
 
 static bool may_be_sequence(const Value *value) {
     static const char *const makers[] = {
-        "Optional",    "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert",
-        "SequenceMap", "SplitToSequence",   NULL};
+        "Optional",       "SequenceConstruct", "SequenceEmpty",   "SequenceErase",
+        "SequenceInsert", "SequenceMap",       "SplitToSequence", NULL};
     static const char *const carriers[] = {"Identity", "OptionalGetElement", NULL};
     while (source_is_among(value->node, carriers) && source_input(value->node, 0))
         value = value->node->inputs[0];
