@@ -44,7 +44,7 @@ static bool on_all_ranks(const Transfer *transfer, bool ok) {
 
 /* Gradients count only while they await an update. */
 static bool is_kept(const TrainerTensor *tensor, int64_t pending) {
-    return tensor->role != WEFT_GRADIENT || pending > 0;
+    return tensor->role != WEFT_ROLE_GRADIENT || pending > 0;
 }
 
 static bool check_extra_names(const weft_binding *extras, size_t count, Error *error) {

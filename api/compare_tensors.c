@@ -218,7 +218,7 @@ static bool add_row(const Tallier *tallier, const Value *value, Error *error) {
         .top_class_agreement =
             tally->score_rows > 0 ? (double)tally->agreeing_rows / (double)tally->score_rows : NAN,
         .is_output = tally->is_output,
-        .parts = tally->unlike_batches > 0 || snr < tallier->comparer->threshold,
+        .diverges = tally->unlike_batches > 0 || snr < tallier->comparer->threshold,
     };
     bool added = remark.failed ? FAIL_MEMORY(error)
                                : report_add_tensor(tallier->comparer->job.report, row, error);

@@ -59,18 +59,18 @@ bool report_add_layer(weft_report *report, weft_layer_harm harm, int node, Error
     return true;
 }
 
-size_t weft_report_tensor_count(const weft_report *report) {
+size_t weft_report_difference_count(const weft_report *report) {
     return report ? (size_t)report->tensor_count : 0;
 }
 
-size_t weft_report_layer_count(const weft_report *report) {
+size_t weft_report_layer_harm_count(const weft_report *report) {
     return report ? (size_t)report->layer_count : 0;
 }
 
-const weft_difference *weft_report_tensor(const weft_report *report, size_t index) {
-    return index < weft_report_tensor_count(report) ? &report->tensors[index] : NULL;
+const weft_difference *weft_report_difference(const weft_report *report, size_t index) {
+    return index < weft_report_difference_count(report) ? &report->tensors[index] : NULL;
 }
 
-const weft_layer_harm *weft_report_layer(const weft_report *report, size_t index) {
-    return index < weft_report_layer_count(report) ? &report->layers[index].harm : NULL;
+const weft_layer_harm *weft_report_layer_harm(const weft_report *report, size_t index) {
+    return index < weft_report_layer_harm_count(report) ? &report->layers[index].harm : NULL;
 }

@@ -186,7 +186,7 @@ static bool compute_loss(weft_trainer *trainer, TrainingTask task, const weft_bi
 static bool collects(const weft_trainer *trainer) {
     bool any = trainer->schedule.accumulate > 1;
     for (int i = 0; i < trainer->tensor_count; i++)
-        any = any || trainer->tensors[i].role == WEFT_STATISTIC;
+        any = any || trainer->tensors[i].role == WEFT_ROLE_STATISTIC;
     return any;
 }
 

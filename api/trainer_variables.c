@@ -80,7 +80,7 @@ static Variable *add_leader(weft_trainer *trainer, const Value *value, weft_role
 }
 
 static bool add_weight(weft_trainer *trainer, const Value *value, bool is_scale) {
-    Variable *weight = add_leader(trainer, value, WEFT_WEIGHT);
+    Variable *weight = add_leader(trainer, value, WEFT_ROLE_WEIGHT);
     if (!weight)
         return false;
     const Optimizer *optimizer = &trainer->optimizer;
@@ -88,14 +88,14 @@ static bool add_weight(weft_trainer *trainer, const Value *value, bool is_scale)
     TrainedWeight trained = {weight, new_follower(trainer, weight, "gradient"),
                              .is_scale = is_scale};
     weight->gradient = accumulates ? new_follower(trainer, weight, "latest") : trained.sum;
-    bool ok = weight->gradient && publish(trainer, trained.sum, WEFT_GRADIENT, NULL);
+    bool ok = weight->gradient && publish(trainer, trained.sum, WEFT_ROLE_GRADIENT, NULL);
     if (ok && (optimizer->kind != OPTIMIZER_SGD || optimizer->momentum > 0)) {
         trained.momentum = new_follower(trainer, weight, "momentum");
-        ok = publish(trainer, trained.momentum, WEFT_STATE, NULL);
+        ok = publish(trainer, trained.momentum, WEFT_ROLE_STATE, NULL);
     }
     if (ok && optimizer->kind != OPTIMIZER_SGD) {
         trained.variance = new_follower(trainer, weight, "variance");
-        ok = publish(trainer, trained.variance, WEFT_STATE, NULL);
+        ok = publish(trainer, trained.variance, WEFT_ROLE_STATE, NULL);
     }
     trainer->trained[trainer->weight_count] = weight;
     trainer->weights[trainer->weight_count++] = trained;
@@ -111,7 +111,7 @@ static bool add_statistics(weft_trainer *trainer, const Node *norm) {
             trainer->training.trainees[value->id].variable)
             continue;
         Trainee *trainee = &trainer->training.trainees[value->id];
-        Variable *statistic = add_leader(trainer, value, WEFT_STATISTIC);
+        Variable *statistic = add_leader(trainer, value, WEFT_ROLE_STATISTIC);
         trainee->next = statistic ? new_follower(trainer, statistic, "next") : NULL;
         if (!trainee->next)
             return false;
@@ -207,7 +207,7 @@ TrainerTensor *find_trainer_tensor(const weft_trainer *trainer, const char *name
     return tensor;
 }
 
-const char *weft_trainer_tensor(const weft_trainer *trainer, size_t index, weft_role *role) {
+const char *weft_trainer_tensor_name(const weft_trainer *trainer, size_t index, weft_role *role) {
     if (!trainer || index >= (size_t)trainer->tensor_count)
         return NULL;
     if (role)

@@ -7,6 +7,8 @@
  *            never aborts, exits or prints.
  * Ownership  What a function creates, the matching *_free releases. Freeing null is harmless.
  *            Handles may be freed in any order. Returned `const char *` strings are borrowed.
+ * Names      Keys of options have dashes, as on the command line. Statistics and keys of JSON have
+ *            underscores.
  * Threads    A model is immutable. Any number of threads may call one session at once.
  * Callbacks  They are borrowed with their contexts, and must return: no longjmp, no exception.
  *
@@ -124,6 +126,12 @@ WEFT_API void *weft_tensor_data(const weft_tensor *tensor);
 /* Where the data lies: "cpu", or such as "cuda:1". */
 WEFT_API const char *weft_tensor_device(const weft_tensor *tensor);
 
+/* A tensor under the name of an input or output. */
+typedef struct weft_binding {
+    const char *name;
+    weft_tensor *tensor;
+} weft_binding;
+
 /* ---- DLPack: tensors of other libraries, without a copy ---- */
 
 /* From <dlpack/dlpack.h>, which only their users need. */
@@ -180,6 +188,12 @@ typedef struct weft_file {
 WEFT_API weft_status weft_model_load_memory(const weft_file *files, size_t file_count,
                                             const weft_options *options, weft_model **model);
 
+/* Writes an ONNX file, whole or not at all, with the model's names and metadata. Model-local
+ * functions are inlined. The weights go to a second file, PATH.data, if the first would pass 2 GB,
+ * or with the option external-data "1". */
+WEFT_API weft_status weft_model_save(const weft_model *model, const char *path,
+                                     const weft_options *options);
+
 WEFT_API void weft_model_free(weft_model *model);
 
 /* The inputs that a run must supply, and the outputs. An index past the end gives null. */
@@ -210,6 +224,15 @@ WEFT_API weft_status weft_model_with_outputs(const weft_model *model, const char
 
 /* The graph as it was loaded, in text form. */
 WEFT_API weft_status weft_model_inspect(const weft_model *model, char **text);
+
+/* The model as a JSON object (docs/inspect.md#json): its ports, opsets, operators, parameters,
+ * flops and quantization, what weft lacks to run it, and every node as it was loaded. It needs no
+ * session, and so works for any model that loads. `inputs` give their shapes, and may leave out any
+ * input: what follows from one whose shape the model leaves open is then unknown. It reads no
+ * option. */
+WEFT_API weft_status weft_model_describe(const weft_model *model, const weft_binding *inputs,
+                                         size_t input_count, const weft_options *options,
+                                         char **json);
 
 /* A Markdown list of the ONNX operators that weft runs, and of the core operators behind them. */
 WEFT_API weft_status weft_operators(char **text);
@@ -310,16 +333,11 @@ WEFT_API weft_status weft_options_set_progress(weft_options *options,
 
 typedef struct weft_session weft_session;
 
-typedef struct weft_binding {
-    const char *name;
-    weft_tensor *tensor;
-} weft_binding;
-
 WEFT_API weft_status weft_session_create(const weft_model *model, const weft_options *options,
                                          weft_session **session);
 
-/* Lets the runs that were started end first, and waits for them unless it is in a callback of one.
- */
+/* Lets the runs that were started end first. It waits for them, unless it is called on the
+ * session's own thread, from a run's callback. */
 WEFT_API void weft_session_free(weft_session *session);
 
 /* Runs the model. `inputs` names every input once, in any order. `outputs` names the results that
@@ -329,7 +347,7 @@ WEFT_API void weft_session_free(weft_session *session);
  * The first run with new input shapes builds a plan, and the first of all prepares the weights.
  * A row count that keeps changing, as of a list of targets, soon gets one plan for all its values.
  * Calls from several threads take turns, and none starves. After a failure the session stays
- * usable. */
+ * usable, and the caller's output tensors may hold anything. */
 WEFT_API weft_status weft_session_run(weft_session *session, const weft_binding *inputs,
                                       size_t input_count, weft_binding *outputs,
                                       size_t output_count, const weft_options *options);
@@ -355,14 +373,6 @@ WEFT_API weft_status weft_session_inspect(weft_session *session, const weft_bind
 WEFT_API weft_status weft_session_describe(weft_session *session, const weft_binding *inputs,
                                            size_t input_count, const weft_options *options,
                                            char **json);
-
-/* The model as a JSON object (docs/inspect.md#json): its ports, opsets, operators, parameters,
- * flops and quantization, what weft lacks to run it, and every node as it was loaded. It needs no
- * session, and so works for any model that loads. `inputs` give their shapes, and may leave out any
- * input: what follows from one whose shape the model leaves open is then unknown. */
-WEFT_API weft_status weft_model_describe(const weft_model *model, const weft_binding *inputs,
-                                         size_t input_count, const weft_options *options,
-                                         char **json);
 
 /* The latest run of a session made with "trace", as Chrome trace JSON. */
 WEFT_API weft_status weft_session_trace(weft_session *session, char **json);
@@ -396,7 +406,8 @@ typedef struct weft_run weft_run;
 typedef void (*weft_run_callback)(void *context, weft_run *run);
 
 /* Like weft_session_run, but returns at once. The session's own thread does the started runs in
- * order, so one may read a tensor that an earlier one writes. They take turns with other calls.
+ * order, so one may read a tensor that an earlier one writes; it does so even if that has failed.
+ * They take turns with other calls.
  *
  * The bindings and options are copied and the tensors are held, so the caller may free them all.
  * Memory that a tensor only wraps must stay until the run has ended, and until then nobody else may
@@ -542,12 +553,12 @@ typedef struct weft_difference {
     double largest_error; /* likewise; infinite for NaN or infinity on one side alone */
     double top_class_agreement; /* from 0 to 1 for an output that is a matrix of scores; else NaN */
     int is_output;
-    int parts; /* the ratio is below the threshold, or the shapes differ in some batch */
+    int diverges; /* the ratio is below the threshold, or the shapes differ in some batch */
 } weft_difference;
 
 /* From weft_compare, in the order of A's graph. */
-WEFT_API size_t weft_report_tensor_count(const weft_report *report);
-WEFT_API const weft_difference *weft_report_tensor(const weft_report *report, size_t index);
+WEFT_API size_t weft_report_difference_count(const weft_report *report);
+WEFT_API const weft_difference *weft_report_difference(const weft_report *report, size_t index);
 
 /* What happens when this layer alone is quantized. */
 typedef struct weft_layer_harm {
@@ -558,8 +569,8 @@ typedef struct weft_layer_harm {
 } weft_layer_harm;
 
 /* From weft_compare, or from weft_quantize if min-snr took layers out; the most harmful first. */
-WEFT_API size_t weft_report_layer_count(const weft_report *report);
-WEFT_API const weft_layer_harm *weft_report_layer(const weft_report *report, size_t index);
+WEFT_API size_t weft_report_layer_harm_count(const weft_report *report);
+WEFT_API const weft_layer_harm *weft_report_layer_harm(const weft_report *report, size_t index);
 
 WEFT_API void weft_report_free(weft_report *report);
 
@@ -590,12 +601,6 @@ WEFT_API weft_status weft_quantize(const weft_model *model, const weft_data *dat
                                    const weft_options *options, weft_model **quantized,
                                    weft_report **report);
 
-/* Writes an ONNX file, whole or not at all, with the model's names and metadata. Model-local
- * functions are inlined. The weights go to a second file, PATH.data, if the first would pass 2 GB,
- * or with the option external-data "1". */
-WEFT_API weft_status weft_model_save(const weft_model *model, const char *path,
-                                     const weft_options *options);
-
 /* ---- Comparing ---- */
 
 /* Runs two models with the same inputs on the data, and reports how far B is from A: for the
@@ -606,7 +611,7 @@ WEFT_API weft_status weft_model_save(const weft_model *model, const char *path,
  * communicator, which may be null, the call is collective, and every rank gets the report.
  *
  * It reads the options of weft_session_create, and:
- *   threshold   The signal-to-noise ratio in dB below which the models part. Default: "80".
+ *   threshold   The signal-to-noise ratio in dB below which a tensor diverges. Default: "80".
  *   layer-samples  How many of the first samples rank the layers. Each layer takes a session and a
  *               pass over them. "0" leaves the ranking out. Default: "16". */
 WEFT_API weft_status weft_compare(const weft_model *a, const weft_model *b, const weft_data *data,
@@ -746,15 +751,15 @@ WEFT_API weft_status weft_trainer_evaluate(weft_trainer *trainer, const weft_bin
                                            size_t input_count, double *loss);
 
 typedef enum weft_role {
-    WEFT_WEIGHT = 0,    /* under its initializer's name */
-    WEFT_STATISTIC = 1, /* batch norm's, likewise */
-    WEFT_GRADIENT = 2,  /* "NAME:gradient"; the sum over the batches, if they accumulate */
-    WEFT_STATE = 3      /* the optimizer's: "NAME:momentum", "NAME:variance" */
+    WEFT_ROLE_WEIGHT = 0,    /* under its initializer's name */
+    WEFT_ROLE_STATISTIC = 1, /* batch norm's, likewise */
+    WEFT_ROLE_GRADIENT = 2,  /* "NAME:gradient"; the sum over the batches, if they accumulate */
+    WEFT_ROLE_STATE = 3      /* the optimizer's: "NAME:momentum", "NAME:variance" */
 } weft_role;
 
 /* The name of each tensor that training changes; null past the last. `role` may be null. */
-WEFT_API const char *weft_trainer_tensor(const weft_trainer *trainer, size_t index,
-                                         weft_role *role);
+WEFT_API const char *weft_trainer_tensor_name(const weft_trainer *trainer, size_t index,
+                                              weft_role *role);
 
 /* Copies such tensors to the host, as weft_session_run does outputs whose tensors are null, or from
  * it. They are float32, unless the model's are float64. A weight that the model stores as integers

@@ -135,7 +135,7 @@ def test_every_shared_tensor_has_the_figures_of_onnx_runtime(tmp_path, options):
     found = case.compare(quantized, "--layer-samples", "0", *options)
     names = ["n1", "r1", "c2", "r2", "p", "f", "y"]
     assert list(found["rows"]) == names
-    assert (found["first_parting"], found["layers"]) == ("n1", [])
+    assert (found["first_divergent"], found["layers"]) == ("n1", [])
     a, b = (tensors_of(model, case.inputs, names) for model in (case.model, quantized))
     for name, row in found["rows"].items():
         assert row["snr_db"] == pytest.approx(decibels(a[name], b[name]), abs=0.05), name
@@ -143,21 +143,21 @@ def test_every_shared_tensor_has_the_figures_of_onnx_runtime(tmp_path, options):
         assert (row["elements"], row["is_output"]) == (a[name].size, name == "y")
 
 
-def test_two_float_models_part_at_the_changed_node(tmp_path):
+def test_two_float_models_diverge_at_the_changed_node(tmp_path):
     body = "a = Exp(x)  b = Mul(a, k)  {} = Sin(b)"
     x, k = normal(0, 50, 4), np.float32([1, 1, 1, 1.5])
     case = Case(tmp_path, unary(body.format("y"), k=np.ones(4, np.float32)), x=x)
     other = unary(body.format("z"), "float[N,4] z", k=k)
     found = case.compare(other)
     a, b, y = found["tensors"]
-    assert (a["snr_db"], a["largest_error"], a["parts"]) == ("Infinity", 0, False)
-    assert (found["first_parting"], b["parts"], y["name_in_b"]) == ("b", True, "z")
+    assert (a["snr_db"], a["largest_error"], a["diverges"]) == ("Infinity", 0, False)
+    assert (found["first_divergent"], b["diverges"], y["name_in_b"]) == ("b", True, "z")
     same = np.sin(np.exp(x)).argmax(1) == np.sin(np.exp(x) * k).argmax(1)
     assert 0 < same.mean() < 1
     assert y["top_class_agreement"] == pytest.approx(same.mean())
     assert b["top_class_agreement"] is None
-    assert "The models first part at b (" in case.run(other).stdout
-    assert case.compare(other, "--threshold", str(b["snr_db"] - 1))["first_parting"] != "b"
+    assert "The models first diverge at b (" in case.run(other).stdout
+    assert case.compare(other, "--threshold", str(b["snr_db"] - 1))["first_divergent"] != "b"
     assert "these tensors are identical" in case.run(case.model).stdout
 
 
@@ -193,9 +193,9 @@ def test_integers_bools_and_lengths_that_depend_on_the_data(tmp_path):
         assert rows[name]["snr_db"] == pytest.approx(decibels(x > 1, x > 2), abs=1e-4)
     assert rows["huge"]["largest_error"] == 1
     assert rows["places"]["remark"] == "the shapes differ in 1 of 2 batches: [2,3] and [2,2]"
-    assert (rows["y"]["parts"], rows["y"]["elements"]) == (True, 2)
+    assert (rows["y"]["diverges"], rows["y"]["elements"]) == (True, 2)
     assert rows["odd"]["remark"] == "the shapes differ: [1,4] and [1,8]"
-    assert (rows["odd"]["snr_db"], rows["w"]["parts"]) == (None, False)
+    assert (rows["odd"]["snr_db"], rows["w"]["diverges"]) == (None, False)
 
 
 def test_a_name_that_became_an_integer_is_compared_as_dequantized(tmp_path):
@@ -221,7 +221,7 @@ def test_models_without_a_common_name_have_their_outputs_compared(tmp_path):
     found = case.compare(
         unary("p = Neg(x)  q = Min(p, x)  r = Abs(x)", "float[N,4] q, float[N,4] r")
     )
-    assert [(row["name"], row["name_in_b"], row["parts"]) for row in found["tensors"]] == [
+    assert [(row["name"], row["name_in_b"], row["diverges"]) for row in found["tensors"]] == [
         ("y", "q", False)
     ]
     assert "no inner tensor" in found["notes"][0] and 'output "r"' in found["notes"][1]
@@ -263,9 +263,9 @@ def test_names_stay_text_and_long_tables_are_abridged(tmp_path):
     case = Case(tmp_path, chain(None), x=normal(0, 2, 4))
     short, whole = (case.run(chain(37), *options).stdout for options in ((), ("--all",)))
     assert short.isascii() and "\x1b" not in short
-    assert "first part at a\\x1b[2J" in short and " t37\n" in short and "y  [output]" in short
+    assert "first diverge at a\\x1b[2J" in short and " t37\n" in short and "y  [output]" in short
     assert short.count("\n") < 30 and "of 62 tensors" in short and whole.count("\n") == 65
-    assert case.compare(chain(37))["first_parting"].endswith("\\xff!")
+    assert case.compare(chain(37))["first_divergent"].endswith("\\xff!")
 
 
 # ---- Layer by layer ----

@@ -80,21 +80,23 @@ static void the_report_has_typed_rows(void **state) {
     (void)state;
     weft_report *report = NULL;
     assert_int_equal(examine((Pictures){0, 1}, NULL, NULL, &report), WEFT_OK);
-    size_t count = weft_report_tensor_count(report);
-    const weft_difference *last = weft_report_tensor(report, count - 1);
+    size_t count = weft_report_difference_count(report);
+    const weft_difference *last = weft_report_difference(report, count - 1);
     assert_string_equal(last->name, "linear");
-    assert_true(last->is_output && last->parts && last->elements == (int64_t)SAMPLES * 5);
+    assert_true(last->is_output && last->diverges && last->elements == (int64_t)SAMPLES * 5);
     assert_true(last->snr_db > 20 && last->top_class_agreement > 0.5);
-    assert_true(count > 1 && isnan(weft_report_tensor(report, 0)->top_class_agreement));
-    assert_null(weft_report_tensor(report, count));
-    assert_true(weft_report_layer(report, 0)->snr_db < weft_report_layer(report, 1)->snr_db);
-    assert_null(weft_report_layer(report, weft_report_layer_count(report)));
+    assert_true(count > 1 && isnan(weft_report_difference(report, 0)->top_class_agreement));
+    assert_null(weft_report_difference(report, count));
+    assert_true(weft_report_layer_harm(report, 0)->snr_db <
+                weft_report_layer_harm(report, 1)->snr_db);
+    assert_null(weft_report_layer_harm(report, weft_report_layer_harm_count(report)));
     weft_report_free(report);
-    assert_int_equal(weft_report_tensor_count(NULL) + weft_report_layer_count(NULL), 0);
+    assert_int_equal(weft_report_difference_count(NULL) + weft_report_layer_harm_count(NULL), 0);
 
     assert_int_equal(examine((Pictures){0, 1}, NULL, BUDGET, &report), WEFT_OK);
-    assert_true(weft_report_layer(report, 0)->kept_float);
-    assert_false(weft_report_layer(report, weft_report_layer_count(report) - 1)->kept_float);
+    assert_true(weft_report_layer_harm(report, 0)->kept_float);
+    assert_false(
+        weft_report_layer_harm(report, weft_report_layer_harm_count(report) - 1)->kept_float);
     weft_report_free(report);
 }
 
@@ -127,16 +129,17 @@ static void examine_share(Rank *rank, void *context) {
 }
 
 static void assert_same_rows(const weft_report *found, const weft_report *expected) {
-    assert_int_equal(weft_report_layer_count(found), weft_report_layer_count(expected));
-    for (size_t i = 0; i < weft_report_layer_count(expected); i++) {
-        const weft_layer_harm *a = weft_report_layer(found, i), *b = weft_report_layer(expected, i);
+    assert_int_equal(weft_report_layer_harm_count(found), weft_report_layer_harm_count(expected));
+    for (size_t i = 0; i < weft_report_layer_harm_count(expected); i++) {
+        const weft_layer_harm *a = weft_report_layer_harm(found, i),
+                              *b = weft_report_layer_harm(expected, i);
         assert_string_equal(a->name, b->name);
         assert_true(a->snr_db == b->snr_db && a->kept_float == b->kept_float);
     }
-    assert_int_equal(weft_report_tensor_count(found), weft_report_tensor_count(expected));
-    for (size_t i = 0; i < weft_report_tensor_count(expected); i++) {
-        const weft_difference *a = weft_report_tensor(found, i),
-                              *b = weft_report_tensor(expected, i);
+    assert_int_equal(weft_report_difference_count(found), weft_report_difference_count(expected));
+    for (size_t i = 0; i < weft_report_difference_count(expected); i++) {
+        const weft_difference *a = weft_report_difference(found, i),
+                              *b = weft_report_difference(expected, i);
         assert_true(a->elements == b->elements && a->largest_error == b->largest_error);
         assert_float_equal(a->snr_db, b->snr_db, 1e-3);
     }

@@ -78,7 +78,7 @@ static const Command COMMANDS[] = {
      "  weft train net.onnx --data digits.npz --loss cross-entropy:labels -o out.onnx\n"
      "  weft train net.onnx --data batches/ --loss output:loss --resume -o out.onnx\n"},
     {"compare", FOR_COMPARE, compare_command, " A.onnx B.onnx --data DATA [--json] [OPTIONS]",
-     "Show where two models part, and which quantized layers do harm",
+     "Show where two models diverge, and which quantized layers do harm",
      "Runs two models on your samples. For the outputs, and every tensor that both have under one "
      "name, it prints the signal-to-noise ratio of B against A and the largest error. If B is "
      "quantized, it ranks the layers by the error of the outputs when each alone is quantized.",

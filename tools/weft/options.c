@@ -241,7 +241,7 @@ const Option OPTIONS[OPTION_COUNT] = {
                               "Keep the weights as floats, behind a QuantizeLinear of their own."},
 
     [OPTION_THRESHOLD] = {"threshold", "DB", GROUP_ACCURACY, FOR_COMPARE,
-                          "The signal-to-noise ratio below which the models part. Default: 80."},
+                          "The signal-to-noise ratio below which the models diverge. Default: 80."},
     [OPTION_MIN_SNR] = {"min-snr", "DB", GROUP_ACCURACY, FOR_CALIBRATION,
                         "Return the most harmful layers to float until every output has this "
                         "signal-to-noise ratio on the data, such as 30."},

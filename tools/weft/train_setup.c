@@ -166,8 +166,8 @@ static bool count_steps(TrainingRun *run) {
 static size_t count_weights(const weft_trainer *trainer) {
     size_t count = 0;
     weft_role role;
-    for (size_t i = 0; weft_trainer_tensor(trainer, i, &role); i++)
-        count += role == WEFT_WEIGHT;
+    for (size_t i = 0; weft_trainer_tensor_name(trainer, i, &role); i++)
+        count += role == WEFT_ROLE_WEIGHT;
     return count;
 }
 
@@ -181,8 +181,8 @@ static bool list_weights(const TrainingRun *run) {
     FILE *stream = builder_start(&builder);
     weft_role role;
     const char *name;
-    for (size_t i = 0; (name = weft_trainer_tensor(run->trainer, i, &role)); i++) {
-        if (role != WEFT_WEIGHT)
+    for (size_t i = 0; (name = weft_trainer_tensor_name(run->trainer, i, &role)); i++) {
+        if (role != WEFT_ROLE_WEIGHT)
             continue;
         if (all || seen < LISTED_FIRST || seen >= count - LISTED_LAST)
             fprintf(stream, "%s%s", seen ? ", " : "", name);

@@ -14,8 +14,8 @@ Bindings name_model_tensors(const weft_trainer *trainer, const char *prefix) {
     Bindings names = {0};
     weft_role role;
     const char *name;
-    for (size_t i = 0; (name = weft_trainer_tensor(trainer, i, &role)); i++) {
-        if (role != WEFT_WEIGHT && role != WEFT_STATISTIC)
+    for (size_t i = 0; (name = weft_trainer_tensor_name(trainer, i, &role)); i++) {
+        if (role != WEFT_ROLE_WEIGHT && role != WEFT_ROLE_STATISTIC)
             continue;
         char *prefixed = format_text("%s%s", prefix, name);
         bindings_add(&names, prefixed, NULL);

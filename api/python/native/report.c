@@ -3,22 +3,22 @@
 
 static PyObject *differences(const weft_report *report) {
     PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < weft_report_tensor_count(report); i++) {
-        const weft_difference *row = weft_report_tensor(report, i);
+    for (size_t i = 0; list && i < weft_report_difference_count(report); i++) {
+        const weft_difference *row = weft_report_difference(report, i);
         list_append(&list,
                     Py_BuildValue("NNNLdddNN", name_to_python(row->name),
                                   name_to_python(row->name_in_b), name_to_python(row->remark),
                                   (long long)row->elements, row->snr_db, row->largest_error,
                                   row->top_class_agreement, PyBool_FromLong(row->is_output),
-                                  PyBool_FromLong(row->parts)));
+                                  PyBool_FromLong(row->diverges)));
     }
     return list;
 }
 
 static PyObject *harms(const weft_report *report) {
     PyObject *list = PyList_New(0);
-    for (size_t i = 0; list && i < weft_report_layer_count(report); i++) {
-        const weft_layer_harm *row = weft_report_layer(report, i);
+    for (size_t i = 0; list && i < weft_report_layer_harm_count(report); i++) {
+        const weft_layer_harm *row = weft_report_layer_harm(report, i);
         list_append(&list, Py_BuildValue("NNNdN", name_to_python(row->name),
                                          name_to_python(row->op_type), name_to_python(row->tensor),
                                          row->snr_db, PyBool_FromLong(row->kept_float)));

@@ -31,7 +31,7 @@ static PyObject *trainer_describe(PyObject *Py_UNUSED(module), PyObject *capsule
     PyObject *tensors = handle ? PyList_New(0) : NULL;
     weft_role role;
     const char *name;
-    for (size_t i = 0; tensors && (name = weft_trainer_tensor(handle->object, i, &role)); i++)
+    for (size_t i = 0; tensors && (name = weft_trainer_tensor_name(handle->object, i, &role)); i++)
         list_append(&tensors, Py_BuildValue("Ni", name_to_python(name), (int)role));
     return tensors ? Py_BuildValue("NN", ports_to_python(weft_trainer_signature(handle->object)),
                                    tensors)

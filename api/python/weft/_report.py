@@ -17,7 +17,7 @@ class Difference:
     largest_error: float
     top_class_agreement: float
     is_output: bool
-    parts: bool
+    diverges: bool
 
 
 @dataclass(frozen=True)
