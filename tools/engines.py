@@ -1,10 +1,13 @@
 """The two engines that benchmark.py and parity.py compare: the weft command and ONNX Runtime."""
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import onnxruntime
 import zoo

@@ -7,6 +7,7 @@ calibration  time and memory of entropy calibration of YOLOv7-tiny
 
 import argparse
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,8 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import engines
 import numpy as np

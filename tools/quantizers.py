@@ -1,7 +1,10 @@
 """INT8 versions of a model, by weft's quantizer and by ONNX Runtime's, for benchmark.py."""
 
 import logging
+import os
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import onnx
 import onnxruntime

@@ -1,7 +1,10 @@
 """Measure a detector's mean average precision on seeded test scenes, through ONNX Runtime."""
 
 import argparse
+import os
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import numpy as np
 import onnxruntime

@@ -4,8 +4,11 @@ Usage: python make.py   (needs torch, torchvision, onnx, onnxruntime)
 """
 
 import json
+import os
 import warnings
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import numpy as np
 import onnxruntime

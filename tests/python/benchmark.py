@@ -3,8 +3,11 @@
 PYTHONPATH=tests .venv/bin/python tests/python/benchmark.py
 """
 
+import os
 import statistics
 import time
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
 
 import onnxruntime
 from built import random, weft
