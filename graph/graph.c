@@ -37,6 +37,12 @@ void unit_free(Unit *unit) {
     free(unit);
 }
 
+bool unit_goes_on(const Unit *unit, Error *error) {
+    const Interrupt *interrupt = unit->interrupt;
+    return !interrupt || !interrupt->is_raised(interrupt->context) ||
+           FAIL(error, STATUS_CANCELLED, "planning was interrupted");
+}
+
 Graph *graph_create(Unit *unit, Error *error) {
     Graph *graph = calloc(1, sizeof *graph);
     if (!graph) {

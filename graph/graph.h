@@ -79,11 +79,19 @@ typedef struct {
     void *context;
 } Evaluator;
 
+/* Any thread may ask it. Once it is raised it stays so: a device may then skip a launch, and the
+ * compiler gives up. */
+typedef struct {
+    bool (*is_raised)(void *context);
+    void *context;
+} Interrupt;
+
 /* What the graphs of one compilation share, and their owner. */
 typedef struct Unit {
     Arena arena; /* for whatever attributes, origins and notes point to */
     Sizes sizes;
-    Evaluator evaluator; /* may be unset */
+    Evaluator evaluator;        /* may be unset */
+    const Interrupt *interrupt; /* may be null */
     Graph *graphs;
     /* Of the values that b_known has computed, and of the parameters that it has read for that. */
     size_t known_bytes, known_parameter_bytes;
@@ -107,6 +115,9 @@ struct Graph {
 
 Unit *unit_create(Error *error);
 void unit_free(Unit *unit);
+
+/* Fails with STATUS_CANCELLED once the unit's interrupt is raised. */
+bool unit_goes_on(const Unit *unit, Error *error);
 
 /* The unit frees its graphs; graph_free releases one early, without its subgraphs. */
 Graph *graph_create(Unit *unit, Error *error);

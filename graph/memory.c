@@ -12,8 +12,10 @@
 #include <unistd.h>
 
 /* The address sanitizer sees an overrun only past the end of a block from malloc. */
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__)
 enum { SEPARATE_BLOCKS = 1 };
+#elif defined(__has_feature)
+enum { SEPARATE_BLOCKS = __has_feature(address_sanitizer) };
 #else
 enum { SEPARATE_BLOCKS = 0 };
 #endif

@@ -81,12 +81,6 @@ typedef struct {
     int64_t start, end;
 } Span;
 
-/* Any thread may ask it. Once it is raised it stays so, and a device may skip the launch. */
-typedef struct {
-    bool (*is_raised)(void *context);
-    void *context;
-} Interrupt;
-
 /* All devices of a session, on all its ranks, joined for collectives. */
 typedef struct Team Team;
 
