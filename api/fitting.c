@@ -171,9 +171,16 @@ static bool separate_piece(Search *search, int64_t size) {
     return search->piece || search->error->status == STATUS_UNSUPPORTED;
 }
 
-/* Rounds of nearly equal length, since a short one takes as long as a full one. */
+static bool stores_gradients(const Search *search) {
+    return search->compiler->passes.trained_count > 0;
+}
+
+/* Rounds of nearly equal length, since a short one takes as long as a full one. But a second round
+ * would overwrite the gradients of the first. */
 static int pieces_in_a_round(const Search *search, int64_t most) {
     int64_t count = divide_up(search->samples, search->layout.piece_samples);
+    if (stores_gradients(search) && search->graph_repeats)
+        return (int)count;
     int replicas = search->layout.assignment.replica_count;
     return (int)divide_up(count, divide_up(count, max_int(most / replicas, 1) * replicas));
 }
@@ -278,7 +285,7 @@ static bool tighten_recomputation(Search *search) {
 /* Follows an attempt that was too big. The last try is the same under any limit. */
 static Outcome try_recomputing(Search *search) {
     Layout *layout = &search->layout;
-    if (search->compiler->passes.trained_count == 0)
+    if (!stores_gradients(search))
         return OUTCOME_TOO_BIG;
     layout->recomputes = true;
     for (int device = 0; device < search->devices; device++)
@@ -402,7 +409,16 @@ static Outcome try_layouts(Search *search) {
 static Outcome try_rebatched(Search *search) {
     const Rounds *rounds = search->compiled->rounds;
     int micro_batch = search->strategy->micro_batch;
-    bool divisible = rounds->piece_samples > 1;
+    if (stores_gradients(search) && count_pieces(rounds) > MAX_DEVICES) {
+        (void)FAIL(
+            search->error, STATUS_UNSUPPORTED,
+            "rebatch: a training batch can be at most %d times the model's own, found %" PRId64
+            " times; accumulate averages several batches",
+            MAX_DEVICES, count_pieces(rounds));
+        return OUTCOME_FAILED;
+    }
+    bool divisible =
+        rounds->piece_samples > 1 && !(stores_gradients(search) && count_pieces(rounds) > 1);
     search->graph_repeats =
         !divisible || (count_pieces(rounds) >= search->devices &&
                        (micro_batch == 0 || micro_batch >= rounds->piece_samples));

@@ -61,6 +61,15 @@ static void assume_first_axes(const Model *model, int *axes) {
     }
 }
 
+/* A loss adds inputs that the model does not declare, such as the labels. */
+static void add_axes_of_loss(const Model *model, const Feed *feed, const Rounds *rounds) {
+    for (int i = 0; i < model->input_count; i++) {
+        const Shape *shape = &feed->types[i].shape;
+        if (model->inputs[i].rank < 0 && shape->rank > 0 && shape->dim[0] == rounds->samples)
+            rounds->axes[i] = 0;
+    }
+}
+
 static bool check_samples(const Model *model, const Feed *feed, const Rounds *rounds, int leader,
                           bool axes_given, Error *error) {
     const char *name = model->inputs[leader].name;
@@ -130,6 +139,8 @@ bool rebatch_inputs(const Compiler *compiler, const Feed *feed, Compiled *compil
                        joins,
                        .counts_rows = true};
     compiled->rounds = rounds;
+    if (compiler->passes.has_variables && !axes_given && axes[leader] == 0)
+        add_axes_of_loss(model, feed, rounds);
     return check_samples(model, feed, rounds, leader, axes_given, error) &&
            (cut_feed(feed, rounds, model->input_count, arena, piece) || FAIL_MEMORY(error));
 }
@@ -218,7 +229,7 @@ static void describe_join(const Join *join, Text *text) {
             text_format(text, "; column %d holds the sample's index in the whole batch", column);
 }
 
-static bool note_ports(const Model *model, Compiled *compiled) {
+static bool note_ports(const Model *model, bool with_outputs, Compiled *compiled) {
     const Rounds *rounds = compiled->rounds;
     bool noted = true;
     for (int i = 0; noted && i < model->input_count; i++) {
@@ -230,7 +241,7 @@ static bool note_ports(const Model *model, Compiled *compiled) {
                                 "rebatch: input \"%s\" has %" PRId64 " sample%s on axis %d", name,
                                 rounds->samples, rounds->samples == 1 ? "" : "s", rounds->axes[i]);
     }
-    for (int i = 0; noted && i < model->output_count; i++) {
+    for (int i = 0; noted && with_outputs && i < model->output_count; i++) {
         Text text = {0};
         describe_join(&rounds->joins[i], &text);
         noted = !text.failed && compiled_note(compiled, "rebatch: output \"%s\" %s",
@@ -260,5 +271,5 @@ bool rebatch_outputs(const Compiler *compiler, const Graph *graph, Compiled *com
     }
     if (rounds->piece_samples > 1 && !follow_samples(compiler, graph, rounds, error))
         return false;
-    return note_ports(model, compiled) || FAIL_MEMORY(error);
+    return note_ports(model, compiler->passes.trained_count == 0, compiled) || FAIL_MEMORY(error);
 }

@@ -178,7 +178,12 @@ static bool compute_loss(weft_trainer *trainer, TrainingTask task, const weft_bi
     weft_binding output = {"loss", NULL};
     if (run_task(trainer, task, inputs, count, &output, 1) != WEFT_OK)
         return false;
-    *loss = element_real(output.tensor->tensor.dtype, output.tensor->tensor.data, 0);
+    /* A rebatched model gives the loss of each part. */
+    const Tensor *losses = &output.tensor->tensor;
+    int64_t parts = shape_elements(&losses->shape);
+    *loss = 0;
+    for (int64_t part = 0; part < parts; part++)
+        *loss += element_real(losses->dtype, losses->data, part) / (double)parts;
     weft_tensor_free(output.tensor);
     return true;
 }

@@ -3,6 +3,7 @@
 #include "api/trainer.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Fills in, by value, which are not finite. */
 static bool probe(weft_trainer *trainer, const weft_binding *inputs, size_t count, bool *is_bad,
@@ -25,7 +26,9 @@ static bool probe(weft_trainer *trainer, const weft_binding *inputs, size_t coun
              value++) {
             if (!is_suspect(value))
                 continue;
-            is_bad[value->id] = !*(const bool *)weft_tensor_data(outputs->tensor);
+            /* A rebatched model has a verdict for each part. */
+            is_bad[value->id] = memchr(weft_tensor_data(outputs->tensor), false,
+                                       weft_tensor_bytes(outputs->tensor)) != NULL;
             weft_tensor_free(outputs++->tensor);
         }
     }

@@ -130,17 +130,12 @@ static bool read_schedule(Schedule *schedule, const weft_options *options, Error
 
 bool read_trainer_options(weft_trainer *trainer, const weft_options *options, Error *error) {
     static const char *const norm_modes[] = {"model", "batch", "frozen", NULL};
-    bool rebatches = false;
     int norm_mode = 0;
     if (!split_session_options(options, trainer_keys, &trainer->session_options, error) ||
-        !option_flag(options, "rebatch", &rebatches, error) ||
         !option_choice(options, "batch-norm", norm_modes, &norm_mode, error))
         return false;
     trainer->training.norm_mode = (NormMode)norm_mode;
-    return (!rebatches ||
-            FAIL(error, STATUS_BAD_ARGUMENT,
-                 "rebatch does not go with training; accumulate averages several batches")) &&
-           option_patterns(options, "train", &trainer->trained_names, &trainer->arena, error) &&
+    return option_patterns(options, "train", &trainer->trained_names, &trainer->arena, error) &&
            option_patterns(options, "freeze", &trainer->frozen_names, &trainer->arena, error) &&
            option_flag(options, "learn-scales", &trainer->learns_scales, error) &&
            read_loss(trainer, option_text(options, "loss"), error) &&

@@ -172,6 +172,10 @@ static bool add_variables(weft_trainer *trainer, const ParameterUse *uses) {
                       &trainer->tensors[i]);
     Tensor key = {DTYPE_I64, SHAPE(COUNT_OF(trainer->random_key)), trainer->random_key};
     trainer->training.random_key = new_variable(trainer, "the random key", key, NULL);
+    for (int i = 0; ok && i < trainer->weight_count; i++)
+        trainer->trained[i]->gradient->adds_parts = trainer->training.loss.kind == LOSS_EXTERNAL;
+    if (trainer->training.random_key)
+        trainer->training.random_key->is_random_key = true;
     return ok && trainer->training.random_key;
 }
 

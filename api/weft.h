@@ -690,7 +690,9 @@ typedef struct weft_trainer weft_trainer;
 /* `teacher` is for the loss distill and may be null: the model without its Q/DQ nodes then teaches.
  * `communicator` may be null.
  *
- * It reads the options of weft_session_create, except rebatch, and:
+ * With the option rebatch, the loss and the gradients are the means over the parts of a batch;
+ * the gradients of an external loss add up.
+ * It reads the options of weft_session_create, and:
  *   loss        "distill": the sum of the mean squared errors against the teacher, at the inputs of
  *               the layers and the results of the last ones; plus, for each output that follows a
  *               selection such as NMS, the mean absolute error at the rows that the teacher

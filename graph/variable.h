@@ -12,6 +12,8 @@
 typedef struct Variable {
     Parameter initial;         /* with null data it starts as zeros */
     struct Variable *gradient; /* of a trained weight; else null */
+    bool is_random_key;
+    bool adds_parts; /* the parts of a rebatched model store their sum in it, not their mean */
 
     /* A weight's gradient and state are held where the weight is. The rest is the leader's. */
     struct Variable *leader; /* may be itself */

@@ -53,7 +53,9 @@ bool interleave_passes(const Graph *graph, const StepRole *roles, const Assignme
                        const int *homes, const Node **order, Arena *arena);
 
 /* Copies a graph that is not placed once for each of options->device_count pieces. The result has
- * the inputs of the first piece, then those of the second and so on, and likewise the outputs. */
+ * the inputs of the first piece, then those of the second and so on, and likewise the outputs. In
+ * training, each piece draws its own random numbers, and a variable gets the mean of their values.
+ */
 Pass repeat_piece;
 
 /* How the pieces' results make up an output. */

@@ -1,6 +1,7 @@
 /* Copies a graph for each piece of a batch. Each copy gets run-time sizes of its own: the unit's
  * table is repeated, so a size of one copy lies a fixed distance from that of the next. */
 #include "graph/builder.h"
+#include "graph/variable.h"
 #include "passes/pieces.h"
 
 typedef struct {
@@ -105,6 +106,43 @@ static void copy_inputs(Repeater *r, const Graph *graph, Value **values) {
     }
 }
 
+/* The key holds the seed and a count of batches, which stay below this distance. */
+static Value *vary_key(Builder *b, Value *key, int piece) {
+    return b_with(b, FN_ADD, key, piece * 0x1p32);
+}
+
+/* All pieces store one value: of a gradient, or of a statistic after this batch. */
+static void store_together(Builder *b, const Node *store, Value **const *values, int pieces) {
+    Value *terms[MAX_DEVICES];
+    for (int piece = 0; piece < pieces; piece++)
+        terms[piece] = values[piece][store->inputs[0]->id];
+    b->state = STATE_REPLICATED;
+    for (b->device = 0; b->device < pieces; b->device++) {
+        b->origins = (Origins){0};
+        Value *sum = b_op(b, OP_DEVICE_ALL_REDUCE, &(Attrs){.combine = COMBINE_SUM}, terms, pieces);
+        b->origins = store->origins;
+        Value *value = store->attrs.variable->adds_parts ? sum : b_with(b, FN_DIV, sum, pieces);
+        b_node(b, OP_STORE, &store->attrs, VALUES(value));
+    }
+}
+
+static void copy_to_pieces(Repeater *r, const Node *node, Value **const *values, int pieces,
+                           int size_count) {
+    if (node->op == OP_STORE && pieces > 1) {
+        store_together(&r->b, node, values, pieces);
+        return;
+    }
+    for (r->piece = 0; r->piece < pieces && !r->b.failed; r->piece++) {
+        r->b.device = r->piece;
+        r->shift = r->piece * size_count;
+        copy_node(r, node, values[r->piece]);
+        if (node->op == OP_VARIABLE && node->attrs.variable->is_random_key && !r->b.failed) {
+            Value **key = &values[r->piece][node->outputs->id];
+            *key = vary_key(&r->b, *key, r->piece);
+        }
+    }
+}
+
 Graph *repeat_piece(const Graph *graph, const PassOptions *options, Error *error) {
     int pieces = options->device_count, size_count = graph->unit->sizes.count;
     Repeater r = {0};
@@ -116,14 +154,9 @@ Graph *repeat_piece(const Graph *graph, const PassOptions *options, Error *error
         r.shift = r.piece * size_count;
         copy_inputs(&r, graph, values[r.piece]);
     }
-    for (int id = 0; id < graph->node_count; id++) {
-        for (r.piece = 0; r.piece < pieces && !r.b.failed; r.piece++) {
-            r.b.device = r.piece;
-            r.shift = r.piece * size_count;
-            if (graph->nodes[id]->op != OP_INPUT)
-                copy_node(&r, graph->nodes[id], values[r.piece]);
-        }
-    }
+    for (int id = 0; id < graph->node_count && !r.b.failed; id++)
+        if (graph->nodes[id]->op != OP_INPUT)
+            copy_to_pieces(&r, graph->nodes[id], values, pieces, size_count);
     for (int piece = 0; piece < pieces; piece++)
         for (int i = 0; i < graph->output_count && !r.b.failed; i++)
             b_output(&r.b, transfer(&r.b, values[piece][graph->outputs[i]->id], HOST));

@@ -73,6 +73,17 @@ def test_the_program_may_compute_the_loss_or_change_the_gradients():
         trainer.step((x, x[:, :3]))
 
 
+def test_the_gradients_of_its_own_loss_add_up_over_the_parts_of_a_fixed_batch():
+    model, (x, labels) = classifier(), BATCHES[0]
+    for port in model.graph.input[0], model.graph.output[0]:
+        port.type.tensor_type.shape.dim[0].dim_value = 1
+    trainer = weft.Trainer(model, "external", rebatch=True, devices=["cpu:0", "cpu:1"])
+    _, by_scores, gradients = by_hand(trainer.weights(), x, labels)
+    assert_close(trainer.forward(x), run_reference(classifier(), {"x": x}))
+    trainer.backward(x, {"scores": by_scores})
+    assert_close(trainer.gradients(), gradients)
+
+
 def test_a_checkpoint_carries_on(tmp_path):
     first, second = (weft.Trainer(classifier(), LOSS, lr=0.1) for _ in range(2))
     first.step(BATCHES[0])

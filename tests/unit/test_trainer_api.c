@@ -191,7 +191,6 @@ static void bad_options_are_named(void **state) {
         {"beta1", "0.5", "does not go with the optimizer sgd"},
         {"schedule", "cosine", "needs steps"},
         {"freeze", "tail*", "\"tail*\" matches"},
-        {"rebatch", "1", "does not go with training"},
     };
     weft_trainer *trainer = NULL;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

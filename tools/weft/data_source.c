@@ -47,20 +47,24 @@ void name_batch_axis(DataRequest *request, const weft_port *port, int axis) {
 int64_t choose_batch(DataRequest *request, size_t sample_bytes, int64_t fixed) {
     int64_t given = option_number(request->arguments, OPTION_BATCH, 0);
     int64_t multiple = fixed > 0 ? fixed : 1;
-    /* Neither a trainer nor ragged rows go with several parts of the fixed size. */
-    bool is_one_part =
-        fixed > 0 && (request->feeds_trainer || option_given(request->arguments, OPTION_ROWS));
+    /* Ragged rows do not go with several parts of the fixed size. */
+    bool has_rows = option_given(request->arguments, OPTION_ROWS);
+    bool lacks_rebatch =
+        request->feeds_trainer && !option_given(request->arguments, OPTION_REBATCH);
+    bool is_one_part = fixed > 0 && (has_rows || lacks_rebatch);
+    const char *advice = !is_one_part || !request->feeds_trainer ? ""
+                         : has_rows ? "; --accumulate averages several batches"
+                                    : "; with --rebatch it takes any multiple of that";
     int64_t taken = is_one_part ? fixed : round_up(given, multiple);
     if (given > 0 && given != taken)
         note_once(request,
                   "the model's batch is fixed at %" PRId64 ", so --batch %" PRId64
                   " becomes %" PRId64 "%s",
-                  fixed, given, taken,
-                  request->feeds_trainer ? "; --accumulate averages several batches" : "");
+                  fixed, given, taken, advice);
     if (taken > 0)
         return taken;
     if (request->feeds_trainer)
-        return USUAL_TRAINING_BATCH;
+        return round_up(USUAL_TRAINING_BATCH, multiple);
     int64_t fitting = (int64_t)(USUAL_BATCH_BYTES / (sample_bytes ? sample_bytes : 1));
     int64_t each = round_up(fitting > 0 ? smaller(fitting, MOST_USUAL_SAMPLES) : 1, multiple);
     return smaller(each, INT64_MAX / request->devices) * request->devices;

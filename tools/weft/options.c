@@ -286,7 +286,8 @@ const Option OPTIONS[OPTION_COUNT] = {
                            .repeats = true,
                            .data_help = "The axis of an input that holds the samples. Needed where "
                                         "the model leaves it in doubt."},
-    [OPTION_REBATCH] = {"rebatch", NULL, GROUP_SESSION, FOR_INPUTS | FOR_QUANTIZE | FOR_COMPARE,
+    [OPTION_REBATCH] = {"rebatch", NULL, GROUP_SESSION,
+                        FOR_INPUTS | FOR_QUANTIZE | FOR_COMPARE | FOR_TRAIN,
                         "Let a model with a fixed batch, such as 1, take any multiple of it."},
     [OPTION_MEMORY_LIMIT] = {"memory-limit", "SIZE", GROUP_SESSION, FOR_MODELS,
                              "For weights, activations and workspace on each device, such as 64M "
