@@ -24,7 +24,7 @@ MOST_OBJECTS = 20
 SMALLEST, LARGEST = 16, 56  # the longer side of an object, in pixels
 MOST_OVERLAP = 0.15  # as a share of the smaller box
 SAMPLE_COUNTS = (0, 1, 4, 9, 20)
-CALIBRATION_SCENES = 128
+CALIBRATION_SCENES, FINE_TUNING_SCENES = 128, 8000
 
 
 @dataclass
@@ -126,18 +126,32 @@ def write_samples(scenes: Scenes, folder: Path) -> None:
     (folder / "truth.json").write_text("{\n" + ",\n".join(entries) + "\n}\n")
 
 
+def write_pictures(scenes: Scenes, count: int, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        Image.fromarray(scenes.scene(index).pixels).save(
+            folder / f"{index:06}.png", compress_level=1
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Write the sample pictures and their truth.")
     parser.add_argument("--dataset", type=Path, default=DATASET, help="Fashion-MNIST's folder")
     parser.add_argument("--folder", type=Path, default=HERE / "pictures")
-    parser.add_argument(
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
         "--calibration", type=Path, help="write training scenes to this .npz instead"
+    )
+    instead.add_argument(
+        "--fine-tuning", type=Path, help="write training scenes to this folder of pictures instead"
     )
     options = parser.parse_args()
     if options.calibration:
         source = Scenes("train", options.dataset)
         scenes = [source.scene(index) for index in range(CALIBRATION_SCENES)]
         np.savez(options.calibration, images=np.ascontiguousarray(to_input(scenes)))
+    elif options.fine_tuning:
+        write_pictures(Scenes("train", options.dataset), FINE_TUNING_SCENES, options.fine_tuning)
     else:
         write_samples(Scenes("test", options.dataset), options.folder)
 
