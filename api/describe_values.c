@@ -30,6 +30,8 @@ static void describe_element(Json *json, DType dtype, Number number) {
         json_put_double(json, NULL, number.real);
     else if (dtype_is(dtype, FAMILY_FLOAT))
         json_put_float(json, NULL, (float)number.real);
+    else if (dtype_is(dtype, FAMILY_NARROW))
+        json_put_float(json, NULL, (float)element_real(dtype, &number, 0));
     else if (dtype == DTYPE_U64 && number.integer < 0)
         json_put_double(json, NULL, (double)(uint64_t)number.integer);
     else
@@ -90,7 +92,7 @@ void describe_ends(Json *json, const Graph *graph) {
 /* The name of every type that weft lacks, but for strings, has its bits as the first number. */
 double stored_bytes(DType dtype, double elements) {
     if (onnx_type_is_supported(dtype))
-        return elements * (double)dtype_size(dtype);
+        return elements * dtype_bits(dtype) / 8;
     const char *name = onnx_type_name(dtype);
     int bits = 0;
     for (name += strcspn(name, "0123456789"); *name >= '0' && *name <= '9'; name++)

@@ -7,15 +7,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The header of DLPack 1.0 lacks these codes. */
+enum { E4M3FN = 10, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0FNU };
+
 static const struct {
     weft_type type;
-    DLDataTypeCode code;
+    int code;
 } type_codes[] = {
-    {WEFT_FLOAT16, kDLFloat},   {WEFT_FLOAT32, kDLFloat}, {WEFT_FLOAT64, kDLFloat},
-    {WEFT_BFLOAT16, kDLBfloat}, {WEFT_BOOL, kDLBool},     {WEFT_INT8, kDLInt},
-    {WEFT_INT16, kDLInt},       {WEFT_INT32, kDLInt},     {WEFT_INT64, kDLInt},
-    {WEFT_UINT8, kDLUInt},      {WEFT_UINT16, kDLUInt},   {WEFT_UINT32, kDLUInt},
+    {WEFT_FLOAT16, kDLFloat},
+    {WEFT_FLOAT32, kDLFloat},
+    {WEFT_FLOAT64, kDLFloat},
+    {WEFT_BFLOAT16, kDLBfloat},
+    {WEFT_BOOL, kDLBool},
+    {WEFT_INT8, kDLInt},
+    {WEFT_INT16, kDLInt},
+    {WEFT_INT32, kDLInt},
+    {WEFT_INT64, kDLInt},
+    {WEFT_UINT8, kDLUInt},
+    {WEFT_UINT16, kDLUInt},
+    {WEFT_UINT32, kDLUInt},
     {WEFT_UINT64, kDLUInt},
+    {WEFT_FLOAT8E4M3FN, E4M3FN},
+    {WEFT_FLOAT8E4M3FNUZ, E4M3FNUZ},
+    {WEFT_FLOAT8E5M2, E5M2},
+    {WEFT_FLOAT8E5M2FNUZ, E5M2FNUZ},
+    {WEFT_FLOAT8E8M0, E8M0FNU},
 };
 
 static DLDataType dlpack_type(int row) {
@@ -138,6 +154,14 @@ static Loan *lend(const weft_tensor *tensor, DLTensor *view, Error *error) {
         error_set(error, STATUS_BAD_ARGUMENT, "a tensor that is only a shape has no DLPack form");
         return NULL;
     }
+    int row = 0;
+    while (row < COUNT_OF(type_codes) && type_codes[row].type != weft_tensor_type(tensor))
+        row++;
+    if (row == COUNT_OF(type_codes)) {
+        error_set(error, STATUS_UNSUPPORTED, "a tensor of %s has no DLPack form",
+                  dtype_name(own->dtype));
+        return NULL;
+    }
     Loan *loan = calloc(1, sizeof *loan);
     if (!loan) {
         (void)FAIL_MEMORY(error);
@@ -150,9 +174,6 @@ static Loan *lend(const weft_tensor *tensor, DLTensor *view, Error *error) {
         loan->strides[axis] = stride;
         stride *= max_int(own->shape.dim[axis], 1);
     }
-    int row = 0;
-    while (type_codes[row].type != weft_tensor_type(tensor))
-        row++;
     *view = (DLTensor){
         .data = tensor_bytes(own) > 0 ? own->data : NULL,
         .device = {tensor->is_on_gpu ? kDLCUDA : kDLCPU, tensor->is_on_gpu ? tensor->gpu : 0},

@@ -87,10 +87,22 @@ typedef enum weft_type {
     WEFT_FLOAT64 = 11,
     WEFT_UINT32 = 12,
     WEFT_UINT64 = 13,
-    WEFT_BFLOAT16 = 16
+    WEFT_BFLOAT16 = 16,
+    /* Each of the following takes one byte, as in Python's ml_dtypes, where an ONNX file packs two
+     * or four. The code is in the low bits: the others are ignored, and 0 in what weft computes. */
+    WEFT_FLOAT8E4M3FN = 17,
+    WEFT_FLOAT8E4M3FNUZ = 18,
+    WEFT_FLOAT8E5M2 = 19,
+    WEFT_FLOAT8E5M2FNUZ = 20,
+    WEFT_UINT4 = 21,
+    WEFT_INT4 = 22,
+    WEFT_FLOAT4E2M1 = 23,
+    WEFT_FLOAT8E8M0 = 24,
+    WEFT_UINT2 = 25,
+    WEFT_INT2 = 26
 } weft_type;
 
-/* NumPy's name for the type, such as "float32", and its size in bytes (0 if it is unknown). */
+/* The type's name, such as "float32", and the bytes of an element (0 if it is unknown). */
 WEFT_API const char *weft_type_name(weft_type type);
 WEFT_API size_t weft_type_size(weft_type type);
 

@@ -109,7 +109,8 @@ Value *b_sizes(Builder *b, const Dim *dims, int count);
 Value *b_unary(Builder *b, Fn fn, Value *x);
 Value *b_binary(Builder *b, Fn fn, Value *x, Value *y);
 Value *b_ternary(Builder *b, Fn fn, Value *x, Value *y, Value *z);
-Value *b_cast(Builder *b, Value *x, DType dtype);
+Value *b_cast(Builder *b, Value *x, DType dtype); /* a narrow type by way of its carrier */
+Value *b_bitcast(Builder *b, Value *x, DType dtype);
 
 /* fn(x, number), with the number in x's type. */
 Value *b_with(Builder *b, Fn fn, Value *x, double number);

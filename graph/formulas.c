@@ -97,7 +97,17 @@ Value *b_ternary(Builder *b, Fn fn, Value *x, Value *y, Value *z) {
 }
 
 Value *b_cast(Builder *b, Value *x, DType dtype) {
-    return dtype_of(x) == dtype ? x : apply(b, FN_CAST, dtype, VALUES(x));
+    if (dtype_of(x) == dtype)
+        return x;
+    if (dtype_is(dtype_of(x), FAMILY_NARROW))
+        x = apply(b, FN_RECODE, dtype_carrier(dtype_of(x)), VALUES(x));
+    if (dtype_of(x) != dtype_carrier(dtype))
+        x = apply(b, FN_CAST, dtype_carrier(dtype), VALUES(x));
+    return dtype_is(dtype, FAMILY_NARROW) ? apply(b, FN_RECODE, dtype, VALUES(x)) : x;
+}
+
+Value *b_bitcast(Builder *b, Value *x, DType dtype) {
+    return dtype_of(x) == dtype ? x : apply(b, FN_BITCAST, dtype, VALUES(x));
 }
 
 Value *b_with(Builder *b, Fn fn, Value *x, double number) {

@@ -25,6 +25,13 @@ static bool expect_family(const FnInfo *info, DType found, Family families, Erro
     return FAIL(error, STATUS_BAD_MODEL, "%s is not defined for %s", info->name, dtype_name(found));
 }
 
+static bool can_convert(Fn fn, DType from, DType to) {
+    if (fn == FN_BITCAST)
+        return dtype_bits(from) == dtype_bits(to) && to != DTYPE_BOOL;
+    return fn != FN_RECODE ||
+           (from != to && (dtype_carrier(from) == to || dtype_carrier(to) == from));
+}
+
 bool fn_result_type(Fn fn, const DType *arguments, DType *result, Error *error) {
     const FnInfo *info = fn_info(fn);
     DType operand = info->arguments == 0 ? *result : arguments[info->typing == TYPING_SELECT];
@@ -53,5 +60,8 @@ bool fn_result_type(Fn fn, const DType *arguments, DType *result, Error *error) 
     case TYPING_CONVERT:
         break;
     }
-    return expect_family(info, *result, FAMILY_ANY, error);
+    return expect_family(info, *result, info->families, error) &&
+           (can_convert(fn, operand, *result) ||
+            FAIL(error, STATUS_BAD_MODEL, "%s is not defined from %s to %s", info->name,
+                 dtype_name(operand), dtype_name(*result)));
 }

@@ -17,9 +17,9 @@ typedef enum {
 
 /* X(identifier, name, arguments, families of the operands, typing) */
 #define SCALAR_FUNCTIONS(X)                                                                        \
-    X(CONSTANT, "constant", 0, FAMILY_ANY, TYPING_CONVERT)                                         \
+    X(CONSTANT, "constant", 0, FAMILY_STORED, TYPING_CONVERT)                                      \
     X(CAST, "cast", 1, FAMILY_ANY, TYPING_CONVERT) /* float to integer truncates; integers wrap */ \
-    X(WHERE, "where", 3, FAMILY_ANY, TYPING_SELECT)                                                \
+    X(WHERE, "where", 3, FAMILY_STORED, TYPING_SELECT)                                             \
     X(ADD, "add", 2, FAMILY_NUMBER, TYPING_SAME)                                                   \
     X(SUB, "sub", 2, FAMILY_NUMBER, TYPING_SAME)                                                   \
     X(MUL, "mul", 2, FAMILY_NUMBER, TYPING_SAME)                                                   \
@@ -73,7 +73,11 @@ typedef enum {
     X(SHIFT_RIGHT, "shift_right", 2, FAMILY_UNSIGNED, TYPING_SAME)                                 \
     /* saturate(round(x / scale) + zero), and (x - zero) * scale */                                \
     X(QUANTIZE, "quantize", 3, FAMILY_FLOAT, TYPING_QUANTIZE)                                      \
-    X(DEQUANTIZE, "dequantize", 3, FAMILY_INTEGER, TYPING_DEQUANTIZE)
+    X(DEQUANTIZE, "dequantize", 3, FAMILY_INTEGER, TYPING_DEQUANTIZE)                              \
+    /* the same bits as another type of as many; not to bool */                                    \
+    X(BITCAST, "bitcast", 1, FAMILY_STORED, TYPING_CONVERT)                                        \
+    /* a narrow type to its carrier, or back; integers wrap */                                     \
+    X(RECODE, "recode", 1, FAMILY_STORED, TYPING_CONVERT)
 
 typedef enum {
     FN_NONE,

@@ -1,6 +1,6 @@
 #include "graph/tensor.h"
 
-#include "graph/half.h"
+#include "graph/narrow.h"
 #include "graph/sizes.h"
 
 #include <inttypes.h>
@@ -12,6 +12,8 @@ typedef struct {
     const char *name, *short_name;
     size_t size;
     Family family;
+    DType carrier; /* these two of the narrow types only */
+    int bits;
 } DTypeInfo;
 
 static const DTypeInfo dtypes[DTYPE_END] = {
@@ -29,6 +31,16 @@ static const DTypeInfo dtypes[DTYPE_END] = {
     [DTYPE_U32] = {"uint32", "u32", 4, FAMILY_UNSIGNED},
     [DTYPE_U64] = {"uint64", "u64", 8, FAMILY_UNSIGNED},
     [DTYPE_BOOL] = {"bool", "bool", 1, FAMILY_BOOL},
+    [DTYPE_F8_E4M3] = {"float8e4m3fn", "f8e4m3", 1, FAMILY_NARROW, DTYPE_F32, 8},
+    [DTYPE_F8_E4M3_UZ] = {"float8e4m3fnuz", "f8e4m3uz", 1, FAMILY_NARROW, DTYPE_F32, 8},
+    [DTYPE_F8_E5M2] = {"float8e5m2", "f8e5m2", 1, FAMILY_NARROW, DTYPE_F32, 8},
+    [DTYPE_F8_E5M2_UZ] = {"float8e5m2fnuz", "f8e5m2uz", 1, FAMILY_NARROW, DTYPE_F32, 8},
+    [DTYPE_F8_E8M0] = {"float8e8m0", "f8e8m0", 1, FAMILY_NARROW, DTYPE_F32, 8},
+    [DTYPE_F4_E2M1] = {"float4e2m1", "f4e2m1", 1, FAMILY_NARROW, DTYPE_F32, 4},
+    [DTYPE_I4] = {"int4", "i4", 1, FAMILY_NARROW, DTYPE_I8, 4},
+    [DTYPE_U4] = {"uint4", "u4", 1, FAMILY_NARROW, DTYPE_U8, 4},
+    [DTYPE_I2] = {"int2", "i2", 1, FAMILY_NARROW, DTYPE_I8, 2},
+    [DTYPE_U2] = {"uint2", "u2", 1, FAMILY_NARROW, DTYPE_U8, 2},
 };
 
 static const DTypeInfo *info(DType dtype) {
@@ -41,6 +53,14 @@ size_t dtype_size(DType dtype) {
 
 Family dtype_family(DType dtype) {
     return info(dtype)->family;
+}
+
+int dtype_bits(DType dtype) {
+    return info(dtype)->bits ? info(dtype)->bits : 8 * (int)dtype_size(dtype);
+}
+
+DType dtype_carrier(DType dtype) {
+    return info(dtype)->carrier ? info(dtype)->carrier : dtype;
 }
 
 const char *dtype_name(DType dtype) {
@@ -93,12 +113,16 @@ double element_real(DType dtype, const void *data, int64_t index) {
     Number number = element_get(dtype, data, index);
     if (dtype_is(dtype, FAMILY_FLOAT))
         return number.real;
+    if (dtype_is(dtype, FAMILY_NARROW))
+        return dtype_carrier(dtype) == DTYPE_F32
+                   ? (double)narrow_to_float(dtype, (unsigned)number.integer)
+                   : narrow_to_integer(dtype, (unsigned)number.integer);
     return dtype == DTYPE_U64 ? (double)(uint64_t)number.integer : (double)number.integer;
 }
 
 static int64_t saturate(DType dtype, double real) {
-    bool is_signed = dtype_is(dtype, FAMILY_SIGNED);
-    int value_bits = 8 * (int)dtype_size(dtype) - is_signed;
+    bool is_signed = dtype_is(dtype_carrier(dtype), FAMILY_SIGNED);
+    int value_bits = dtype_bits(dtype) - is_signed;
     if (isnan(real) || value_bits <= 0)
         return 0;
     uint64_t largest = UINT64_MAX >> (64 - value_bits);
@@ -114,6 +138,10 @@ void element_set_real(DType dtype, void *data, int64_t index, double real) {
     Number number = {.real = real};
     if (dtype == DTYPE_BOOL)
         number.integer = real != 0;
+    else if (dtype_is(dtype, FAMILY_NARROW))
+        number.integer = dtype_carrier(dtype) == DTYPE_F32
+                             ? float_to_narrow(dtype, (float)real)
+                             : saturate(dtype, real) & narrow_integer_mask(dtype);
     else if (!dtype_is(dtype, FAMILY_FLOAT))
         number.integer = saturate(dtype, real);
     element_set(dtype, data, index, number);

@@ -23,6 +23,16 @@ typedef enum {
     DTYPE_U32 = 12,
     DTYPE_U64 = 13,
     DTYPE_BF16 = 16,
+    DTYPE_F8_E4M3 = 17,
+    DTYPE_F8_E4M3_UZ = 18,
+    DTYPE_F8_E5M2 = 19,
+    DTYPE_F8_E5M2_UZ = 20,
+    DTYPE_U4 = 21,
+    DTYPE_I4 = 22,
+    DTYPE_F4_E2M1 = 23,
+    DTYPE_F8_E8M0 = 24,
+    DTYPE_U2 = 25,
+    DTYPE_I2 = 26,
     DTYPE_END
 } DType;
 
@@ -34,7 +44,11 @@ typedef enum {
     FAMILY_BOOL = 8,
     FAMILY_INTEGER = FAMILY_SIGNED | FAMILY_UNSIGNED,
     FAMILY_NUMBER = FAMILY_FLOAT | FAMILY_INTEGER,
-    FAMILY_ANY = FAMILY_NUMBER | FAMILY_BOOL,
+    FAMILY_ANY = FAMILY_NUMBER | FAMILY_BOOL, /* that kernels compute with */
+    /* Floats of up to 8 bits and integers of fewer, each in the low bits of a byte of its own. They
+     * are only moved, and recoded to and from their carrier (graph/narrow.h). */
+    FAMILY_NARROW = 16,
+    FAMILY_STORED = FAMILY_ANY | FAMILY_NARROW,
 } Family;
 
 /* These take any number. For one that is not a DType the size and the family are 0. */
@@ -42,6 +56,12 @@ size_t dtype_size(DType dtype);
 Family dtype_family(DType dtype);
 const char *dtype_name(DType dtype);       /* "float32", for messages */
 const char *dtype_short_name(DType dtype); /* "f32", for the text form */
+
+/* What an element takes in an ONNX file. */
+int dtype_bits(DType dtype);
+
+/* For a narrow type, the one of float32, int8 and uint8 that holds its values; else the type. */
+DType dtype_carrier(DType dtype);
 
 static inline bool dtype_is(DType dtype, Family families) {
     return (dtype_family(dtype) & families) != 0;
@@ -53,7 +73,7 @@ static inline bool dtype_is_byte(DType dtype) {
 }
 
 /* One element as the widest type of its family: `real` for floats, else `integer`, which holds the
- * bits of an unsigned number and 0 or 1 for a bool. */
+ * bits of an unsigned number, 0 or 1 for a bool, and a narrow type's code. */
 typedef union {
     double real;
     int64_t integer;

@@ -1,6 +1,7 @@
 #include "onnx/tensor_proto.h"
 
 #include "onnx/model.h"
+#include "onnx/narrow.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -21,11 +22,9 @@ typedef struct {
 
 const char *onnx_type_name(int64_t number) {
     static const char *const foreign[] = {
-        [8] = "string",          [14] = "complex64",      [15] = "complex128",
-        [17] = "float8e4m3fn",   [18] = "float8e4m3fnuz", [19] = "float8e5m2",
-        [20] = "float8e5m2fnuz", [21] = "uint4",          [22] = "int4",
-        [23] = "float4e2m1",     [24] = "float8e8m0",     [25] = "uint2",
-        [26] = "int2",
+        [8] = "string",
+        [14] = "complex64",
+        [15] = "complex128",
     };
     if (onnx_type_is_supported(number))
         return dtype_name((DType)number);
@@ -132,25 +131,29 @@ static bool find_data(const Onnx__TensorProto *proto, const Tensor *tensor, Mode
                       Stored *stored, Error *error) {
     Bytes bytes;
     if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
-        if (!find_external(proto, tensor_bytes(tensor), files, &bytes, error))
+        if (!find_external(proto, bytes_in_file(tensor), files, &bytes, error))
             return false;
     } else if (proto->has_raw_data) {
         bytes = unpacked_raw_data(proto);
     } else {
         size_t count;
         *stored = find_typed(proto, &count);
+        if (is_packed(tensor->dtype))
+            return check_amount(tensor, bytes_in_file(tensor), count, "packed bytes", error);
         return check_amount(tensor, (size_t)shape_elements(&tensor->shape), count, "elements",
                             error);
     }
     *stored = (Stored){bytes.data, dtype_size(tensor->dtype), .in_file = true};
-    return check_amount(tensor, tensor_bytes(tensor), bytes.size, "bytes", error);
+    return check_amount(tensor, bytes_in_file(tensor), bytes.size, "bytes", error);
 }
 
 static void copy_elements(const Stored *stored, Tensor *tensor) {
     size_t size = dtype_size(tensor->dtype), count = (size_t)shape_elements(&tensor->shape);
     const uint8_t *from = stored->data;
     uint8_t *to = tensor->data;
-    if (count > 0 && stored->stride == size)
+    if (is_packed(tensor->dtype))
+        unpack_elements(from, stored->stride, tensor);
+    else if (count > 0 && stored->stride == size)
         memcpy(to, from, count * size);
     else
         for (size_t i = 0; i < count; i++)
@@ -172,8 +175,8 @@ static bool fill_parameter(const Onnx__TensorProto *proto, ModelFiles *files, Ar
         return false;
 
     /* Bools are copied because kernels count on their being 0 or 1. */
-    parameter->mapped =
-        stored.in_file && tensor_bytes(tensor) >= MIN_MAPPED_BYTES && tensor->dtype != DTYPE_BOOL;
+    parameter->mapped = stored.in_file && tensor_bytes(tensor) >= MIN_MAPPED_BYTES &&
+                        tensor->dtype != DTYPE_BOOL && !is_packed(tensor->dtype);
     if (parameter->mapped) {
         tensor->data = (void *)stored.data;
         parameter->on_disk = files_have_on_disk(files, stored.data);

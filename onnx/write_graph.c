@@ -1,5 +1,6 @@
 /* A source graph as a GraphProto. The messages borrow their strings and data. */
 #include "onnx/loader.h"
+#include "onnx/narrow.h"
 #include "onnx/writer.h"
 
 #include <string.h>
@@ -56,6 +57,13 @@ static Onnx__TensorProto *write_tensor(Writer *writer, const Parameter *paramete
     proto->has_data_type = proto->has_raw_data = true;
     proto->data_type = (int32_t)tensor->dtype;
     proto->raw_data = (ProtobufCBinaryData){tensor_bytes(tensor), tensor->data};
+    if (is_packed(tensor->dtype)) {
+        proto->raw_data.len = bytes_in_file(tensor);
+        proto->raw_data.data = writer_allocate(writer, proto->raw_data.len, 1);
+        if (!proto->raw_data.data)
+            return NULL;
+        pack_elements(tensor, proto->raw_data.data);
+    }
     return proto;
 }
 

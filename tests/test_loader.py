@@ -169,7 +169,7 @@ def test_one_message_lists_all_that_is_missing(tmp_path):
         g (float[3,64] x) => (float y) {
             a = com.acme.Blend(x)
             b = com.acme.Blend(a)
-            c = Cast<to = 17>(b)
+            c = Cast<to = 14>(b)
             d = Cast<to = 9>(c)
             y = If(d) <then_branch = t () => (float r) { r = RandomNormalLike(x) },
                        else_branch = e () => (float r) { r = Bernoulli(x) }>
@@ -178,7 +178,7 @@ def test_one_message_lists_all_that_is_missing(tmp_path):
     message = refusal(model, tmp_path)
     assert "Blend (domain com.acme, opset 3, 2 nodes)" in message
     assert "RandomNormalLike (opset 21), Bernoulli (opset 21)" in message
-    assert "float8e4m3fn" in message
+    assert "complex64" in message
 
 
 def test_opset_from_the_future(tmp_path):

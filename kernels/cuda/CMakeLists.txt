@@ -5,7 +5,8 @@ target_link_libraries(weft_kernels PUBLIC weft_cuda_headers ${CMAKE_DL_LIBS})
 # What NVRTC may include is part of the library.
 file(GLOB embedded CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} source/*
      ${PROJECT_SOURCE_DIR}/kernels/portable/bodies/*)
-list(APPEND embedded graph/error.h graph/half.h graph/ops.h graph/scalar.h graph/tensor.h)
+list(APPEND embedded graph/error.h graph/half.h graph/narrow.h graph/ops.h graph/scalar.h
+     graph/tensor.h)
 list(TRANSFORM embedded PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE embedded_files)
 set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedSources.cmake)
 add_custom_command(

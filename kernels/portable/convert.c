@@ -1,4 +1,5 @@
 /* A loop for each pair of types. */
+#include "graph/narrow.h"
 #include "kernels/portable/bodies/elements.h"
 #include "kernels/portable/instruction.h"
 
@@ -36,4 +37,11 @@ void convert_row(DType from_type, const void *from, DType to_type, void *to, int
     default:
         break;
     }
+}
+
+void recode_row(DType from_type, const void *from, DType to_type, void *to, int64_t count) {
+    size_t from_size = dtype_size(from_type), to_size = dtype_size(to_type);
+    for (size_t i = 0; i < (size_t)count; i++)
+        recode_element(from_type, (const char *)from + i * from_size, to_type,
+                       (char *)to + i * to_size);
 }

@@ -138,6 +138,11 @@ void instruction_apply(const Instruction *instruction, const DType *types,
         fill_constant(instruction, result, count);
     } else if (fn == FN_CAST) {
         convert_row(types[0], arguments[0], instruction->dtype, result, count);
+    } else if (fn == FN_BITCAST) {
+        convert_row(DTYPE_U8, arguments[0], DTYPE_U8, result,
+                    count * (int64_t)dtype_size(types[0]));
+    } else if (fn == FN_RECODE) {
+        recode_row(types[0], arguments[0], instruction->dtype, result, count);
     } else if (fn == FN_WHERE) {
         selectors[dtype_size(instruction->dtype)](arguments, result, count);
     } else if (fn == FN_QUANTIZE || fn == FN_DEQUANTIZE || !appliers[types[0]]) {

@@ -14,4 +14,7 @@ void instruction_apply(const Instruction *instruction, const DType *types,
 /* What FN_CAST does. */
 void convert_row(DType from_type, const void *from, DType to_type, void *to, int64_t count);
 
+/* What FN_RECODE does. */
+void recode_row(DType from_type, const void *from, DType to_type, void *to, int64_t count);
+
 #endif

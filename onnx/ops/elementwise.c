@@ -1,5 +1,6 @@
 /* Operators that work element by element. */
 #include "onnx/formulas.h"
+#include "onnx/narrow.h"
 #include "onnx/operators.h"
 
 #include <math.h>
@@ -70,9 +71,13 @@ static Value *lower_reciprocal(Lowering *l) {
     return b_divide(l->b, b_like(l->b, x, 1), x);
 }
 
+static Value *lower_is_nan(Lowering *l) {
+    return b_unary(l->b, FN_IS_NAN, b_widened(l->b, input(l, 0)));
+}
+
 static Value *lower_is_inf(Lowering *l) {
     Builder *b = l->b;
-    Value *x = input(l, 0);
+    Value *x = b_widened(b, input(l, 0));
     bool positive = int_attribute(l, "detect_positive", 1);
     bool negative = int_attribute(l, "detect_negative", 1);
     if (!positive && !negative)
@@ -93,12 +98,23 @@ static Value *lower_cast(Lowering *l) {
     DType dtype = dtype_attribute(l, "to", DTYPE_NONE);
     if (!REQUIRE(l, dtype != DTYPE_NONE, "the attribute \"to\" names no type"))
         return NULL;
-    return b_cast(l->b, input(l, 0), dtype);
+    return cast_as_told(l, input(l, 0), dtype);
 }
 
 static Value *lower_cast_like(Lowering *l) {
     Value *x = input(l, 0);
-    return b_cast(l->b, x, dtype_of(input(l, 1)));
+    return cast_as_told(l, x, dtype_of(input(l, 1)));
+}
+
+static Value *lower_bit_cast(Lowering *l) {
+    Value *x = input(l, 0);
+    required_attribute(l, "to", ATTRIBUTE_INT);
+    DType dtype = dtype_attribute(l, "to", DTYPE_NONE);
+    REQUIRE(l, dtype_bits(dtype) == dtype_bits(dtype_of(x)),
+            "expected a type of %d bits like the input's %s, found %s", dtype_bits(dtype_of(x)),
+            dtype_name(dtype_of(x)), dtype_name(dtype));
+    /* A bool must be 0 or 1. */
+    return b_cast(l->b, b_bitcast(l->b, x, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype), dtype);
 }
 
 static Value *clip_bound(Lowering *l, const Value *x, const char *name, int index) {
@@ -217,6 +233,7 @@ const Operator elementwise_operators[] = {
     {"Asinh", 9, 1, lower_unary, FN_ASINH},
     {"Atan", 7, 1, lower_unary, FN_ATAN},
     {"Atanh", 9, 1, lower_unary, FN_ATANH},
+    {"BitCast", 26, 1, lower_bit_cast},
     {"BitShift", 11, 2, lower_bit_shift},
     {"BitwiseAnd", 18, 2, lower_binary, FN_AND},
     {"BitwiseNot", 18, 1, lower_unary, FN_NOT},
@@ -242,7 +259,7 @@ const Operator elementwise_operators[] = {
     {"HardSigmoid", 1, 1, lower_hard_sigmoid},
     {"HardSwish", 14, 1, lower_unary, FN_HARD_SWISH},
     {"IsInf", 10, 1, lower_is_inf},
-    {"IsNaN", 9, 1, lower_unary, FN_IS_NAN},
+    {"IsNaN", 9, 1, lower_is_nan},
     {"LeakyRelu", 1, 1, lower_leaky_relu},
     {"Less", 1, 2, lower_binary, FN_LESS},
     {"LessOrEqual", 12, 2, lower_binary, FN_LESS_EQUAL},

@@ -1,5 +1,6 @@
 /* Quantization, and the operators on quantized integers. */
 #include "onnx/formulas.h"
+#include "onnx/narrow.h"
 #include "onnx/operators.h"
 
 /* A scale or zero point, shaped to broadcast to x: per tensor, per axis or per block. */
@@ -21,25 +22,59 @@ static Value *spread(Lowering *l, Value *operand, const Value *x) {
     return b_slice_axis(b, b_repeat_each(b, operand, axis, block), axis, 0, dim_of(x, axis));
 }
 
-static Value *zero_point(Lowering *l, const Value *x, DType dtype) {
-    return has_input(l, 2) ? spread(l, input(l, 2), x) : b_scalar(l->b, dtype, 0);
+/* In these two the zero point may be null, and has the carrier of the quantized type. */
+static Value *quantize(Lowering *l, Value *x, Value *scale, Value *zero, DType dtype) {
+    Builder *b = l->b;
+    if (dtype_is(dtype, FAMILY_NARROW) && dtype_carrier(dtype) == DTYPE_F32) {
+        Value *steps = b_cast(b, b_divide(b, x, scale), DTYPE_F32);
+        return cast_as_told(l, zero ? b_add(b, steps, zero) : steps, dtype);
+    }
+    x = b_ternary(b, FN_QUANTIZE, x, scale, zero ? zero : b_scalar(b, dtype_carrier(dtype), 0));
+    return dtype_is(dtype, FAMILY_NARROW) ? b_cast(b, b_saturated(b, x, dtype), dtype) : x;
+}
+
+static Value *dequantize(Builder *b, Value *x, Value *scale, Value *zero, DType dtype) {
+    Value *wide = b_widened(b, x);
+    if (wide == x || dtype_of(wide) != DTYPE_F32) {
+        zero = zero ? zero : b_scalar(b, dtype_of(wide), 0);
+        return b_ternary(b, FN_DEQUANTIZE, wide, scale, zero);
+    }
+    wide = zero ? b_subtract(b, wide, zero) : wide;
+    return b_cast(b, b_multiply(b, wide, b_cast(b, scale, DTYPE_F32)), dtype);
+}
+
+static Value *zero_point(Lowering *l, int index, DType dtype) {
+    Value *zero = optional_input(l, index);
+    if (!zero)
+        return NULL;
+    REQUIRE(l, dtype_of(zero) == dtype, "expected a zero point of %s, found one of %s",
+            dtype_name(dtype), dtype_name(dtype_of(zero)));
+    return b_widened(l->b, zero);
+}
+
+/* The float type that a scale stands for: float8e8m0 and int32 are not computed in. */
+static DType scale_type(Lowering *l) {
+    DType dtype = dtype_carrier(dtype_of(input(l, 1)));
+    return dtype == DTYPE_I32 ? DTYPE_F64 : dtype;
 }
 
 static Value *lower_quantize_linear(Lowering *l) {
     Builder *b = l->b;
     Value *x = input(l, 0);
-    DType precision = dtype_attribute(l, "precision", dtype_of(input(l, 1)));
+    DType precision = dtype_attribute(l, "precision", scale_type(l));
+    DType dtype =
+        dtype_attribute(l, "output_dtype", has_input(l, 2) ? dtype_of(input(l, 2)) : DTYPE_U8);
     Value *scale = spread(l, b_cast(b, input(l, 1), precision), x);
-    Value *zero = zero_point(l, x, dtype_attribute(l, "output_dtype", DTYPE_U8));
-    return b_ternary(b, FN_QUANTIZE, b_cast(b, x, precision), scale, zero);
+    Value *zero = has_input(l, 2) ? spread(l, zero_point(l, 2, dtype), x) : NULL;
+    return quantize(l, b_cast(b, x, precision), scale, zero, dtype);
 }
 
 static Value *lower_dequantize_linear(Lowering *l) {
-    Builder *b = l->b;
     Value *x = input(l, 0);
-    DType dtype = dtype_attribute(l, "output_dtype", dtype_of(input(l, 1)));
-    Value *scale = spread(l, b_cast(b, input(l, 1), dtype), x);
-    return b_ternary(b, FN_DEQUANTIZE, x, scale, zero_point(l, x, dtype_of(x)));
+    DType dtype = dtype_attribute(l, "output_dtype", scale_type(l));
+    Value *scale = spread(l, b_cast(l->b, input(l, 1), dtype), x);
+    Value *zero = has_input(l, 2) ? spread(l, zero_point(l, 2, dtype_of(x)), x) : NULL;
+    return dequantize(l->b, x, scale, zero, dtype);
 }
 
 static Value *extreme_with_zero(Builder *b, Value *x, Combine combine, Fn fn) {
@@ -178,7 +213,27 @@ static Value *requantize(Lowering *l, Value *sums, float alpha, int y_scale) {
     return b_ternary(b, FN_QUANTIZE, real, b_like(b, real, 1), zero);
 }
 
+/* The operand at this index, which its scale and zero point follow, as float32. */
+static Value *real_factor(Lowering *l, int index, int axis_from_end) {
+    Builder *b = l->b;
+    Value *x = input(l, index);
+    int rank = rank_of(x), axis = rank - axis_from_end;
+    Value *scale = b_cast(b, per_axis(l, index + 1, axis, rank), DTYPE_F32);
+    return dequantize(b, x, scale, b_widened(b, per_axis(l, index + 2, axis, rank)), DTYPE_F32);
+}
+
+static Value *float8_matmul(Lowering *l) {
+    Builder *b = l->b;
+    Value *x = real_factor(l, 0, 2);
+    Value *product = b_matmul(b, x, real_factor(l, 3, 1));
+    Value *scale = b_cast(b, scalar_input(l, 6), DTYPE_F32), *zero = scalar_input(l, 7);
+    return quantize(l, product, scale, b_widened(b, zero), dtype_of(zero));
+}
+
 static Value *lower_qlinear_matmul(Lowering *l) {
+    for (int i = 0; i < l->input_count; i++)
+        if (dtype_is(dtype_of(input(l, i)), FAMILY_NARROW))
+            return float8_matmul(l);
     return requantize(l, integer_matmul(l, linear_places), 1, 6);
 }
 

@@ -120,10 +120,14 @@ static void check_on_types_of(Fn fn, DType dtype) {
         check_function(fn, types, DTYPE_NONE, rounding_of(dtype));
         return;
     }
-    Family others = fn == FN_CAST ? FAMILY_ANY : fn == FN_QUANTIZE ? FAMILY_INTEGER : FAMILY_FLOAT;
+    Family others = info->typing == TYPING_CONVERT ? info->families
+                    : fn == FN_QUANTIZE            ? FAMILY_INTEGER
+                                                   : FAMILY_FLOAT;
     for (DType other = DTYPE_NONE; (other = next_type(other, others));) {
         types[fn == FN_QUANTIZE ? 2 : 1] = other;
-        check_function(fn, types, other, 0);
+        Error error;
+        if (fn_result_type(fn, types, &(DType){other}, &error))
+            check_function(fn, types, other, 0);
     }
 }
 

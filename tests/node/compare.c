@@ -29,11 +29,10 @@ typedef struct {
     int exponent_bits, fraction_bits;
 } FloatFormat;
 
+/* The other types must have the very same bits. */
 static const FloatFormat float_formats[] = {
-    [WEFT_FLOAT16] = {5, 10},
-    [WEFT_BFLOAT16] = {8, 7},
-    [WEFT_FLOAT32] = {8, 23},
-    [WEFT_FLOAT64] = {11, 52},
+    [WEFT_FLOAT16] = {5, 10},  [WEFT_BFLOAT16] = {8, 7},   [WEFT_FLOAT32] = {8, 23},
+    [WEFT_FLOAT64] = {11, 52}, [WEFT_FLOAT8E5M2] = {5, 2},
 };
 
 static double decode(FloatFormat format, uint64_t bits) {
@@ -57,7 +56,8 @@ static bool is_close(double found, double expected) {
 static bool compare_elements(const char *name, const weft_tensor *found,
                              const weft_tensor *expected, Verdict *verdict) {
     weft_type type = weft_tensor_type(expected);
-    FloatFormat format = float_formats[type];
+    bool is_listed = type < sizeof float_formats / sizeof *float_formats;
+    FloatFormat format = is_listed ? float_formats[type] : (FloatFormat){0};
     size_t count = weft_tensor_bytes(expected) / weft_type_size(type);
     for (size_t i = 0; i < count; i++) {
         uint64_t got = bits_at(found, i), wanted = bits_at(expected, i);

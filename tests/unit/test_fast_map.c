@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const DType dtypes[] = {DTYPE_F32, DTYPE_BOOL, DTYPE_U8, DTYPE_I8,
-                               DTYPE_I32, DTYPE_I64,  DTYPE_F16};
+static const DType dtypes[] = {DTYPE_F32, DTYPE_BOOL, DTYPE_U8,  DTYPE_I8,
+                               DTYPE_I32, DTYPE_I64,  DTYPE_F16, DTYPE_F8_E4M3};
 
 /* Quarters make ties for rounding and for comparisons. */
 static Tensor awkward_tensor(DType dtype, int64_t count) {
@@ -44,7 +44,9 @@ static void every_instruction_on_every_type(void **state) {
     (void)state;
     const int n = COUNT_OF(dtypes);
     for (Fn fn = FN_CONSTANT + 1; fn < FN_END; fn++) {
-        int choices = fn == FN_CAST ? n * n : (int)pow(n, fn_info(fn)->arguments), valid = 0;
+        int choices =
+                fn_info(fn)->typing == TYPING_CONVERT ? n * n : (int)pow(n, fn_info(fn)->arguments),
+            valid = 0;
         for (int choice = 0; choice < choices; choice++) {
             DType types[] = {dtypes[choice % n], dtypes[choice / n % n], dtypes[choice / n / n]};
             DType result = types[1];

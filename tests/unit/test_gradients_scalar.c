@@ -13,6 +13,8 @@
 
 static bool gives_floats(Fn fn) {
     const FnInfo *info = fn_info(fn);
+    if (fn == FN_BITCAST || fn == FN_RECODE)
+        return false; /* from a type that has no gradient */
     return info->typing == TYPING_DEQUANTIZE ||
            (info->families & FAMILY_FLOAT && info->typing != TYPING_TEST &&
             info->typing != TYPING_QUANTIZE);

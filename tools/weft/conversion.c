@@ -2,6 +2,7 @@
 
 #include "tools/weft/elements.h"
 #include "tools/weft/message.h"
+#include "tools/weft/narrow.h"
 
 #include <math.h>
 
@@ -12,11 +13,18 @@ bool is_index_type(weft_type type) {
 weft_type converted_type(weft_type given, weft_type wanted) {
     bool are_kindred = (is_floating(given) && is_floating(wanted)) ||
                        (is_index_type(given) && is_index_type(wanted));
+    if (is_narrow(wanted))
+        are_kindred |= given == WEFT_UINT8 ||
+                       (!is_floating(wanted) && !is_floating(given) && given != WEFT_BOOL);
     return are_kindred ? wanted : given;
 }
 
 static bool convert_element(Elements from, Elements to, size_t index) {
     double value = element_read(from, index);
+    if (from.type == WEFT_UINT8 && is_narrow(to.type)) {
+        ((uint8_t *)to.data)[index] = (uint8_t)value;
+        return is_narrow_code(to.type, (uint8_t)value);
+    }
     element_write(to, index, value);
     double stored = element_read(to, index);
     return is_floating(to.type) ? isfinite(stored) || !isfinite(value) : stored == value;

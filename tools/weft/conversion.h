@@ -9,7 +9,8 @@
 /* int32 or int64. */
 bool is_index_type(weft_type type);
 
-/* `wanted` if both are floating-point or both are index types; else `given`. */
+/* `wanted` if both are floating-point or both are index types; else `given`. A narrow integer also
+ * takes any other, and every narrow type takes uint8 as its codes. */
 weft_type converted_type(weft_type given, weft_type wanted);
 
 /* Replaces the tensor by one of that type, which is the caller's even after a failure. Floats are

@@ -1,5 +1,7 @@
 #include "tools/weft/elements.h"
 
+#include "tools/weft/narrow.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -60,7 +62,7 @@ Elements elements_of(const weft_tensor *tensor) {
 
 bool is_floating(weft_type type) {
     return type == WEFT_FLOAT32 || type == WEFT_FLOAT64 || type == WEFT_FLOAT16 ||
-           type == WEFT_BFLOAT16;
+           type == WEFT_BFLOAT16 || carrier_of(type) == WEFT_FLOAT32;
 }
 
 double element_read(Elements elements, size_t index) {
@@ -78,10 +80,11 @@ double element_read(Elements elements, size_t index) {
         return ((const float *)elements.data)[index];
     case WEFT_FLOAT64:
         return ((const double *)elements.data)[index];
-    case WEFT_UNDEFINED:
-        break;
+    default:
+        return is_narrow(elements.type)
+                   ? narrow_value(elements.type, ((const uint8_t *)elements.data)[index])
+                   : NAN;
     }
-    return NAN;
 }
 
 void element_write(Elements elements, size_t index, double value) {
@@ -106,8 +109,9 @@ void element_write(Elements elements, size_t index, double value) {
     case WEFT_FLOAT64:
         ((double *)elements.data)[index] = value;
         break;
-    case WEFT_UNDEFINED:
-        break;
+    default:
+        if (is_narrow(elements.type))
+            ((uint8_t *)elements.data)[index] = narrow_code(elements.type, value);
     }
 }
 

@@ -5,6 +5,7 @@
 #include "tools/weft/elements.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/narrow.h"
 #include "tools/weft/values.h"
 
 #include <inttypes.h>
@@ -20,10 +21,22 @@ static const struct {
     const char *code;
     weft_type type;
 } TYPES[] = {
-    {"f2", WEFT_FLOAT16},  {"f4", WEFT_FLOAT32}, {"f8", WEFT_FLOAT64}, {"b1", WEFT_BOOL},
-    {"i1", WEFT_INT8},     {"i2", WEFT_INT16},   {"i4", WEFT_INT32},   {"i8", WEFT_INT64},
-    {"u1", WEFT_UINT8},    {"u2", WEFT_UINT16},  {"u4", WEFT_UINT32},  {"u8", WEFT_UINT64},
-    {"V2", WEFT_BFLOAT16}, /* how NumPy saves the bfloat16 of ml_dtypes */
+    {"f2", WEFT_FLOAT16},
+    {"f4", WEFT_FLOAT32},
+    {"f8", WEFT_FLOAT64},
+    {"b1", WEFT_BOOL},
+    {"i1", WEFT_INT8},
+    {"i2", WEFT_INT16},
+    {"i4", WEFT_INT32},
+    {"i8", WEFT_INT64},
+    {"u1", WEFT_UINT8},
+    {"u2", WEFT_UINT16},
+    {"u4", WEFT_UINT32},
+    {"u8", WEFT_UINT64},
+    /* How NumPy saves the types of ml_dtypes. Most of those of one byte become bare codes. */
+    {"V2", WEFT_BFLOAT16},
+    {"f1", WEFT_FLOAT8E5M2},
+    {"V1", WEFT_UINT8},
 };
 
 typedef struct {
@@ -235,10 +248,10 @@ static void encode_header(const weft_tensor *tensor, weft_type type, NpyImage *i
 
 NpyImage npy_encode(const weft_tensor *tensor) {
     Elements elements = elements_of(tensor), written = elements;
-    NpyImage image = {.owns_data = elements.type == WEFT_BFLOAT16};
+    NpyImage image = {.owns_data = elements.type == WEFT_BFLOAT16 || is_narrow(elements.type)};
     if (image.owns_data) {
-        written.type = WEFT_FLOAT32;
-        written.data = allocate(elements.count, sizeof(float));
+        written.type = is_floating(elements.type) ? WEFT_FLOAT32 : carrier_of(elements.type);
+        written.data = allocate(elements.count, weft_type_size(written.type));
         for (size_t i = 0; i < elements.count; i++)
             element_write(written, i, element_read(elements, i));
     }

@@ -45,7 +45,7 @@ zip_t *npz_open_memory(const char *path, const void *bytes, size_t size, int fla
 /* ---- Writing ---- */
 
 /* A tensor as the two parts of an .npy file. It borrows the tensor's elements, except that
- * bfloat16, which NumPy lacks, is widened to float32. */
+ * The types that NumPy lacks are widened to float32, int8 or uint8. */
 typedef struct {
     char *header;
     size_t header_size;

@@ -11,7 +11,12 @@ from ._options import Path, encode
 from ._report import Report
 from ._tensor import TYPE_NAMES, Converter
 
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class ModelMetadata:
 
 def node_args(ports: "list[_native._Port]") -> list[NodeArg]:
     def node_arg(name: str, dtype: str | None, shape: list[Any] | None) -> NodeArg:
-        element = _ONNX_NAMES.get(dtype or "", dtype or "undefined")
+        element = _ONNX_NAMES.get(dtype or "", dtype or "undefined").replace("_", "")
         return NodeArg(name, f"tensor({element})", shape or [], dtype)
 
     return [node_arg(name, TYPE_NAMES.get(number), shape) for name, number, shape in ports]

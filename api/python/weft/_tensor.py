@@ -14,7 +14,19 @@ from ._native import Memory
 
 Array: TypeAlias = NDArray[Any]
 
-BFLOAT16 = 16
+_ML_DTYPES = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+}
 TYPE_NAMES = {
     1: "float32",
     2: "uint8",
@@ -28,10 +40,12 @@ TYPE_NAMES = {
     11: "float64",
     12: "uint32",
     13: "uint64",
-    BFLOAT16: "bfloat16",
+    **_ML_DTYPES,
 }
 TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
-_DTYPES = {number: np.dtype(name) for number, name in TYPE_NAMES.items() if number != BFLOAT16}
+_DTYPES = {
+    number: np.dtype(name) for number, name in TYPE_NAMES.items() if number not in _ML_DTYPES
+}
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _DLPACK_VERSION = (1, 0)
@@ -104,15 +118,17 @@ class Tensor:
 
 
 def dtype_of(number: int) -> np.dtype[Any]:
-    if number != BFLOAT16:
+    if number not in _ML_DTYPES:
         return _DTYPES[number]
     try:
         import ml_dtypes
-    except ImportError:
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, TYPE_NAMES[number]))
+    except (ImportError, AttributeError):
         raise UnsupportedError(
-            "NumPy has no bfloat16: install ml_dtypes, or take the result from run_tensors"
+            f"NumPy has no {TYPE_NAMES[number]}: install ml_dtypes (0.5 or later), "
+            "or take the result from run_tensors"
         ) from None
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype
 
 
@@ -202,7 +218,7 @@ def _from_numbers(value: object, number: int) -> Array:
         return array
     with np.errstate(invalid="ignore"):
         converted = array.astype(dtype_of(number))
-    if converted.dtype.kind in "biu" and not np.array_equal(converted, array):
+    if "float" not in TYPE_NAMES[number] and not np.array_equal(converted, array):
         raise BadInputError(f"expected numbers that fit {converted.dtype}, found others")
     return converted
 

@@ -12,7 +12,8 @@ const char *type_token(DType dtype) {
         [DTYPE_I8] = "I8",    [DTYPE_I16] = "I16",   [DTYPE_I32] = "I32", [DTYPE_I64] = "I64",
         [DTYPE_U8] = "U8",    [DTYPE_U16] = "U16",   [DTYPE_U32] = "U32", [DTYPE_U64] = "U64",
         [DTYPE_BOOL] = "BOOL"};
-    return tokens[dtype];
+    /* Kernels only move the narrow types, except for a map's RECODE, which is told which. */
+    return tokens[dtype_is(dtype, FAMILY_NARROW) ? DTYPE_U8 : dtype];
 }
 
 void preamble_type(Text *preamble, const char *name, DType dtype) {

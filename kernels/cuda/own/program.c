@@ -33,11 +33,10 @@ const char *formula_text(Fn fn, DType dtype) {
 /* `from` is the type of the first argument. */
 static void write_instruction(Text *text, const Instruction *instruction, int number, int result,
                               DType from) {
-    static const char *const macros[FN_END] = {[FN_CONSTANT] = "CONSTANT",
-                                               [FN_CAST] = "CAST",
-                                               [FN_WHERE] = "WHERE",
-                                               [FN_QUANTIZE] = "QUANTIZE",
-                                               [FN_DEQUANTIZE] = "DEQUANTIZE"};
+    static const char *const macros[FN_END] = {
+        [FN_CONSTANT] = "CONSTANT",    [FN_CAST] = "CAST",   [FN_BITCAST] = "BITCAST",
+        [FN_RECODE] = "RECODE",        [FN_WHERE] = "WHERE", [FN_QUANTIZE] = "QUANTIZE",
+        [FN_DEQUANTIZE] = "DEQUANTIZE"};
     Fn fn = instruction->fn;
     text_format(text, " \\\n    %s(r%d, %s", macros[fn] ? macros[fn] : "FORMULA", result,
                 type_token(instruction->dtype));
@@ -45,7 +44,9 @@ static void write_instruction(Text *text, const Instruction *instruction, int nu
         text_format(text, ", %s", type_token(from));
     if (fn == FN_CONSTANT)
         text_format(text, ", %d", number);
-    else if (fn == FN_CAST)
+    else if (fn == FN_RECODE)
+        text_format(text, ", r%d, %d, %d", instruction->argument[0], from, instruction->dtype);
+    else if (fn == FN_CAST || fn == FN_BITCAST)
         text_format(text, ", r%d", instruction->argument[0]);
     else
         write_arguments(text, instruction);

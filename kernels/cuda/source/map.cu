@@ -6,6 +6,7 @@
  * INPUTS(DO) is DO(number, type, access, lanes of a piece) for each input. PROGRAM is made of the
  * instructions below, and leaves the register RESULT, of the type OUTPUT, for operand
  * OUTPUT_NUMBER. With TAIL, the count may be no multiple of LANES. */
+#include "graph/narrow.h"
 #include "kernels/cuda/source/levels.cuh"
 #include "kernels/cuda/source/map.h"
 #include "kernels/cuda/source/steps.cuh"
@@ -18,6 +19,20 @@
 #define CAST(result, type, from, source) \
     ELEMENT(type) result;                \
     convert_element(DTYPE_OF(from), &source, DTYPE_OF(type), &result, 0);
+
+#define BITCAST(result, type, from, source) \
+    ELEMENT(type) result;                   \
+    {                                       \
+        union {                             \
+            ELEMENT(from) before;           \
+            ELEMENT(type) after;            \
+        } bits = {source};                  \
+        result = bits.after;                \
+    }
+
+#define RECODE(result, type, from, source, from_number, to_number) \
+    ELEMENT(type) result;                                          \
+    recode_element((DType)from_number, &source, (DType)to_number, &result);
 
 #define WHERE(result, type, condition, first, second) \
     ELEMENT(type) result = condition != 0 ? first : second;
