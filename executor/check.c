@@ -259,7 +259,7 @@ static bool replay_step(Checker *checker, const Step *step) {
             return false;
     if (step->kind != STEP_BRANCH)
         return !step_is_message(step) || replay_action(checker, step, lane);
-    for (int which = 0; which < 2; which++) {
+    for (int which = 0; which < node_graph_count(step->node); which++) {
         const Block *branch = step->branches[which];
         if (branch->failure)
             continue;

@@ -26,7 +26,7 @@ Executor *executor_create(Device *const *devices, int device_count, Evaluator ev
     return executor;
 }
 
-static void slot_empty(Executor *executor, Slot *slot) {
+void slot_empty(Executor *executor, Slot *slot) {
     if (slot->memory)
         allocator_return(&executor->allocators[slot->device], slot->memory, slot->capacity);
     executor->slot_bytes -= slot->capacity;

@@ -232,8 +232,7 @@ static void forget_idle_slot(Heap *heap, int at) {
             (size_t)(heap->idle_count - at) * sizeof(Lifetime *));
 }
 
-/* The next of the executor's slots that this plan does not use yet. */
-static Slot *unused_slot(Planner *planner, int device) {
+Slot *unused_slot(Planner *planner, int device) {
     Slot **link = planner->plan->next_slot[device];
     if (!*link) {
         *link = calloc(1, sizeof(Slot));

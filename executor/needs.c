@@ -46,7 +46,7 @@ static bool survey_block(Survey *survey, const Block *block) {
         const Step *step = block->steps[i];
         if (step->kind == STEP_LAUNCH)
             note_launch(&survey->needs[step->device], step);
-        for (int which = 0; which < 2 && step->kind == STEP_BRANCH; which++)
+        for (int which = 0; which < 2 && step->branches[which]; which++)
             if (!survey_block(survey, step->branches[which]))
                 return false;
     }

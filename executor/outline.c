@@ -9,7 +9,7 @@ static const char *kernel_name(const Step *step) {
     case STEP_COLLECTIVE:
         return collective_name(step->collective);
     case STEP_BRANCH:
-        return "branch";
+        return step->loop ? "loop" : "branch";
     default:
         return step_is_message(step) ? "message" : "copy";
     }

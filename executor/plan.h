@@ -43,6 +43,10 @@ struct Executor {
 
 /* The device must be idle. */
 bool slot_reserve(Executor *executor, Slot *slot, size_t bytes, Error *error);
+void slot_empty(Executor *executor, Slot *slot);
+
+/* The capacity that a slot gets for so many bytes. */
+size_t bucket_capacity(size_t bytes);
 
 typedef enum {
     STORAGE_ARENA,  /* at a planned offset */
@@ -95,7 +99,7 @@ typedef enum {
     /* Launches nothing. It stands for a value that is complete once several steps have run, or that
      * is valid once the host has checked its run-time sizes. */
     STEP_JOIN,
-    STEP_BRANCH, /* an `if`, which the host runs */
+    STEP_BRANCH, /* an `if` or a loop, which the host runs */
     /* The two ends of a message between ranks. The host does all those of a segment at once. */
     STEP_SEND,
     STEP_RECEIVE,
@@ -107,6 +111,14 @@ typedef enum {
 enum { PHASE_STREAMS, PHASE_MESSAGES, PHASE_BRANCHES, PHASE_CYCLE };
 
 typedef struct Block Block;
+
+/* What a loop keeps of one of its results between trips. */
+typedef struct {
+    /* A trip reads a carried value from the first and writes the second. A collected result lies in
+     * the first, and moves to the second to grow. Then they change places. */
+    Slot *slots[2];
+    Shape shape; /* the real one, so far */
+} LoopResult;
 
 typedef struct Step {
     StepKind kind;
@@ -155,16 +167,19 @@ typedef struct Step {
     CollectiveKind collective;
     size_t *part_bytes; /* by device, of the latest run */
 
-    /* Of a branch. */
+    /* Of a branch. A loop has only the first block, and an entry in `loop` for each result. */
     Block *branches[2];
+    LoopResult *loop;
     const Storage *condition;
     uint32_t *defined_axes; /* for each result, the axes whose leaves this node defines */
 
     /* Of the latest run. */
     struct Resolved *resolved;
-    Block *taken;
+    Block *taken; /* null if a loop made no trip */
     bool active;
     Span span;
+    int64_t trips,
+        trips_nanoseconds; /* in loops, of a traced run: how often it ran, and how long */
 } Step;
 
 /* Steps that run without the host, messages, or one branch. All of a segment ends before the next
@@ -307,6 +322,14 @@ bool step_resolve(Plan *plan, Block *block, Step *step, Error *error);
 
 /* Makes a slot or an output hold `bytes`. */
 bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error);
+
+/* ---- loop.c ---- */
+
+/* Runs a loop's step, which belongs to `block`. */
+bool run_loop(Plan *plan, Block *block, Step *step, bool traced, Error *error);
+
+/* Gives an output of the loop's body its memory for the trip in progress. */
+bool reserve_trip_result(Plan *plan, const Step *step, Storage *output, size_t bytes, Error *error);
 
 /* ---- collectives.c, team.c ---- */
 

@@ -49,6 +49,9 @@ void *planner_allocate(Planner *planner, Arena *arena, size_t count, size_t size
 /* A view of all of a new storage. Its storage is null on failure. */
 View new_storage(Planner *planner, StorageKind kind, int device, size_t bytes);
 
+/* The next of the executor's slots that this plan does not use yet. Null on failure. */
+Slot *unused_slot(Planner *planner, int device);
+
 /* In a branch, every node is on the device of the `if`. */
 static inline int device_of(const Planner *planner, const Node *node) {
     return planner->block->caller ? planner->block->caller->device : node->device;

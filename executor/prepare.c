@@ -89,7 +89,7 @@ bool step_prepare(Plan *plan, const Block *block, Step *step, Error *error) {
 /* ---- Memory ---- */
 
 /* Powers of two, with four buckets to each from 1 MB up. */
-static size_t bucket_capacity(size_t bytes) {
+size_t bucket_capacity(size_t bytes) {
     size_t power = SMALLEST_SLOT;
     while (power < bytes)
         power *= 2;
@@ -112,6 +112,8 @@ static bool reserve_result(Plan *plan, Block *block, Storage *storage, size_t by
 bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error) {
     if (storage->kind == STORAGE_SLOT)
         return slot_reserve(plan->executor, storage->slot, bucket_capacity(bytes), error);
+    if (block->caller && block->caller->loop)
+        return reserve_trip_result(plan, block->caller, storage, bytes, error);
     if (block->caller)
         return reserve_result(plan, block, storage, bytes, error);
     if (storage->memory) /* each shard of an output asks for the whole */

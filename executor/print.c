@@ -50,7 +50,7 @@ static void print_action(const Plan *plan, const Step *step, Text *text) {
         return;
     }
     if (step->kind == STEP_BRANCH)
-        text_append(text, "branch");
+        text_append(text, step->loop ? "loop" : "branch");
     else if (step->kind == STEP_LAUNCH)
         text_append(text, step->has_sizes ? "launch" : step->kernel->name);
     else if (step->kind == STEP_COLLECTIVE)
@@ -83,8 +83,9 @@ static void print_step(const Plan *plan, const Step *step, int indent, Text *tex
     text_append(text, ", ");
     print_action(plan, step, text);
     text_append(text, "\n");
-    for (int which = 0; which < 2 && step->kind == STEP_BRANCH; which++) {
-        text_format(text, "%*s%s\n", indent + 2 * INDENT, "", which == 0 ? "then" : "else");
+    for (int which = 0; which < 2 && step->branches[which]; which++) {
+        text_format(text, "%*s%s\n", indent + 2 * INDENT, "",
+                    op_descriptor(step->node->op)->fields[which].name);
         print_block(plan, step->branches[which], indent + 3 * INDENT, text);
     }
 }
@@ -120,7 +121,7 @@ static void add_totals(const Block *block, int device, Totals *totals) {
         totals->copies += step->kind == STEP_COPY;
         totals->waits += step->wait_count;
         totals->streams |= 1U << step->stream;
-        for (int which = 0; which < 2 && step->kind == STEP_BRANCH; which++)
+        for (int which = 0; which < 2 && step->branches[which]; which++)
             add_totals(step->branches[which], device, totals);
     }
 }

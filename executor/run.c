@@ -7,8 +7,6 @@
 
 #include "kernels/cpu/waiting.h"
 
-static bool run_block(Plan *plan, Block *block, bool traced, Error *error);
-
 void note_failure(Run *run, int tag) {
     if (tag < run->failed_tag) {
         run->failed_tag = run->own_tag = tag;
@@ -255,6 +253,9 @@ static bool take_result_shapes(Plan *plan, const Step *step, Error *error) {
 }
 
 static bool run_branch(const Run *run, Step *step, Error *error) {
+    if (step->loop)
+        return run_loop(run->plan, run->block, step, run->traced, error) ||
+               fail_at_node(error, step->node);
     Block *branch = step->taken = step->branches[step->condition->memory[0] ? 0 : 1];
     if (branch->failure) {
         error_set(error, STATUS_BAD_INPUT, "%s", branch->failure);
@@ -295,7 +296,7 @@ static bool reserve_outputs(Plan *plan, Block *block, Error *error) {
     return true;
 }
 
-static bool run_block(Plan *plan, Block *block, bool traced, Error *error) {
+bool run_block(Plan *plan, Block *block, bool traced, Error *error) {
     Error latest;
     error_clear(&latest);
     Run run = {plan, block, traced, NO_FAILURE, NO_FAILURE, error, &latest};

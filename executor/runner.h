@@ -25,6 +25,8 @@ typedef struct {
 
 /* ---- run.c ---- */
 
+bool run_block(Plan *plan, Block *block, bool traced, Error *error);
+
 /* Keeps run->latest if no earlier node has failed. */
 void note_failure(Run *run, int tag);
 

@@ -200,18 +200,31 @@ static bool find_defined_axes(Planner *planner, Step *step) {
     return step->defined_axes != NULL;
 }
 
+static bool add_loop_results(Planner *planner, Step *step) {
+    step->loop = PLAN_NEW(planner, LoopResult, step->node->output_count);
+    if (!step->loop || !is_local(planner->plan, step->device))
+        return step->loop != NULL;
+    for (int i = 0; i < 2 * step->node->output_count; i++) {
+        Slot *slot = step->loop[i / 2].slots[i % 2] = unused_slot(planner, step->device);
+        if (!slot)
+            return false;
+    }
+    return true;
+}
+
 static bool add_branch(Stepper *stepper, const Node *node) {
     Planner *planner = stepper->planner;
     const Step *readback = add_readback(stepper, node);
     Step *step = readback ? add_node_step(stepper, STEP_BRANCH, node) : NULL;
-    if (!step || !find_defined_axes(planner, step))
+    if (!step || !(node->op == OP_LOOP ? add_loop_results : find_defined_axes)(planner, step))
         return false;
     step->reads[0] = readback->writes[0];
     step->condition = readback->writes[0].storage;
     delay_until(step, readback->phase);
 
     size_t bytes = 0;
-    for (int which = 0; which < 2 && is_local(planner->plan, step->device); which++) {
+    for (int which = 0; which < node_graph_count(node) && is_local(planner->plan, step->device);
+         which++) {
         if (!plan_branch(planner, step, which))
             return false;
         const Block *branch = step->branches[which];
@@ -231,7 +244,8 @@ static bool add_store(Stepper *stepper, const Node *node) {
 
 static bool add_node(Stepper *stepper, const Node *node) {
     Role role = stepper->planner->roles[node->id];
-    if (role == ROLE_INPUT && !stepper->planner->block->caller)
+    const Step *caller = stepper->planner->block->caller;
+    if (role == ROLE_INPUT && (!caller || caller->loop))
         define_leaves(stepper, node, 0);
     if (role == ROLE_STORED || role == ROLE_INPUT || role == ROLE_VARIABLE)
         return true;

@@ -23,7 +23,7 @@ static void visit_actions(Tracer *tracer, const Block *block,
     for (int i = 0; i < block->step_count; i++) {
         const Step *step = block->steps[i];
         tracer->block = block;
-        if (step->kind == STEP_BRANCH)
+        if (step->taken)
             visit_actions(tracer, step->taken, visit);
         else if (step->active)
             visit(tracer, step);
@@ -95,7 +95,7 @@ static double real_flops(const Tracer *tracer, const Step *step) {
 /* Where the step's device makes no output of the node, it is the shape of what the device sends. */
 static Shape real_shape(const Tracer *tracer, const Step *step) {
     const Node *node = step->node;
-    bool sends = node->device != step->device || node->output_count == 0 || node->op == OP_IF;
+    bool sends = node->device != step->device || node->output_count == 0 || is_control(node->op);
     return with_real_shape(tracer, sends && step->source ? step->source : &node->outputs[0])
         .type.shape;
 }
@@ -182,6 +182,10 @@ bool plan_trace(const Plan *plan, Text *text, Error *error) {
 static void report_timing(Tracer *tracer, const Step *step) {
     StepTiming timing = {step->node, kernel_name(step), step->device,
                          step->span.end - step->span.start, real_flops(tracer, step)};
+    if (step->trips > 0) {
+        timing.nanoseconds = step->trips_nanoseconds;
+        timing.flops *= (double)step->trips;
+    }
     tracer->visit(tracer->context, &timing);
 }
 

@@ -58,6 +58,7 @@ static Role role_of(const Planner *planner, const Node *node) {
     case OP_READ_SIZE:
         return ROLE_READ_SIZE;
     case OP_IF:
+    case OP_LOOP:
         return ROLE_BRANCH;
     case OP_RESHAPE:
         return ROLE_ALIAS;
@@ -309,6 +310,8 @@ static bool view_ports(Viewer *viewer) {
         block->outputs[i] = view.storage;
         if (!block->caller)
             planner->views[graph->outputs[i]->id] = view;
+        else if (i == 0 && block->caller->loop) /* the condition for the next trip */
+            view.storage->device = HOST;
         else if (view.storage->bytes != UNKNOWN_BYTES)
             offer(viewer, graph->outputs[i], view, block->caller->device);
     }

@@ -147,13 +147,16 @@ static Node *failed_node(Builder *b) {
 }
 
 static int count_outputs(Op op, const Attrs *attrs) {
+    if (op == OP_LOOP)
+        return attrs->branch[0] ? (int)max_int(attrs->branch[0]->output_count - 1, 0) : 0;
     if (op != OP_IF)
         return op_descriptor(op)->output_count;
     const Graph *branch = attrs->branch[attrs->branch[0] && attrs->branch[0]->failure];
     return branch ? branch->output_count : 0;
 }
 
-/* Keeps the leaves that inference has just made for an `if`, so that copies of it share them. */
+/* Keeps the leaves that inference has just made for an `if` or a loop, so that copies share them.
+ */
 static void settle_results(Builder *b, Node *node) {
     Shape *results = b_allocate(b, (size_t)node->output_count, sizeof *results);
     for (int i = 0; results && i < node->output_count; i++)
@@ -180,7 +183,7 @@ static Node *infer_and_append(Builder *b, Draft *draft, Type *types) {
         for (int i = 0; i < node->output_count; i++)
             node->outputs[i].type = outputs[i];
         mark_frozen(b, node);
-        if (node->op == OP_IF && !node->attrs.results)
+        if (is_control(node->op) && !node->attrs.results)
             settle_results(b, node);
     }
     return node;

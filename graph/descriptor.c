@@ -56,6 +56,7 @@ static const Descriptor *const descriptors[OP_END] = {
     [OP_ATTENTION] = &attention_descriptor,
     [OP_NMS] = &nms_descriptor,
     [OP_IF] = &if_descriptor,
+    [OP_LOOP] = &loop_descriptor,
     [OP_PACK] = &pack_descriptor,
     [OP_ROUTE] = &route_descriptor,
     [OP_DEVICE_SCATTER] = &device_scatter_descriptor,

@@ -138,7 +138,7 @@ bool fail_at_node(Error *error, const Node *node);
 
 /* The subgraphs of a core node. */
 static inline int node_graph_count(const Node *node) {
-    return node->op == OP_IF ? 2 : 0;
+    return node->op == OP_IF ? 2 : node->op == OP_LOOP;
 }
 
 /* Calls `visit` for each run-time size in the node's attributes, inputs, outputs and subgraphs,

@@ -104,6 +104,12 @@ typedef enum {
     /* condition (one bool), captures... -> results... Runs attrs.branch[0] if the condition holds,
      * else attrs.branch[1]. Each takes all the captures as its inputs. */
     OP_IF,
+    /* condition (one bool), carried..., captures... -> carried..., collected... Runs
+     * attrs.branch[0] while the condition holds. That body takes all inputs but the condition, and
+     * gives the next condition, the attrs.carried values for the next trip, and a vector to append
+     * to each collected result. Where a carried value's dimension changes, the body's input has a
+     * leaf. */
+    OP_LOOP,
 
     /* x -> x in a back end's own arrangement, attrs.pack. The shape stays. */
     OP_PACK,
@@ -281,6 +287,7 @@ typedef struct {
         struct {
             struct Graph *branch[2];
             const Shape *results; /* the outputs' shapes; the builder fills it in */
+            int carried;
         };
         Packing pack;
         Shard shard;
@@ -317,6 +324,11 @@ enum {
 
 static inline bool is_integer_contraction(Op op) {
     return op == OP_INTEGER_MATMUL || op == OP_INTEGER_CONV;
+}
+
+/* The host runs its subgraphs, on one device. */
+static inline bool is_control(Op op) {
+    return op == OP_IF || op == OP_LOOP;
 }
 
 /* Whether its INPUT_WEIGHT may be packed. */

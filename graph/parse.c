@@ -330,7 +330,7 @@ static void complete_attrs(Reader *r, Line *line) {
         line->attrs.dtype = line->types[0].dtype;
     if (line->op == OP_CONSTANT || line->op == OP_PARAMETER)
         complete_source(r, line);
-    if (line->op == OP_IF && line->type_count > 0) {
+    if (is_control(line->op) && line->type_count > 0) {
         Shape *results = allocate(r, MAX_OPERANDS, sizeof *results);
         for (int i = 0; results && i < line->type_count; i++)
             results[i] = line->types[i].shape;

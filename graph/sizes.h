@@ -2,8 +2,8 @@
  *
  * A run-time size is a leaf, or a formula over other dimensions. A leaf is defined by the first
  * node that mentions it: an input of the outermost graph, a read_size, which takes it from a
- * tensor, or an `if` whose branches give
- * different shapes. Formulas are simplified and shared, so two dimensions that are equal as Dims
+ * tensor, an `if` whose branches give different shapes, or a `loop`, anew for each trip.
+ * Formulas are simplified and shared, so two dimensions that are equal as Dims
  * are equal at run time. Unequal ones may still turn out equal: shape inference lets them pass,
  * and the executor repeats it with the real sizes. */
 #ifndef WEFT_GRAPH_SIZES_H

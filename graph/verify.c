@@ -106,7 +106,8 @@ static bool verify_sizes(Verifier *v, const Node *node, const Node *owner) {
     for (int i = 0; i < node_graph_count(node); i++)
         if (!verify_graph(v, node->attrs.branch[i], node))
             return FAIL_IN(v->error, "branch %d", i);
-    bool defines = node->op == OP_IF || (node->op == OP_INPUT && !owner);
+    bool defines =
+        is_control(node->op) || (node->op == OP_INPUT && (!owner || owner->op == OP_LOOP));
     for (int i = 0; defines && i < node->output_count; i++)
         for (int axis = 0; axis < node->outputs[i].type.shape.rank; axis++)
             define_leaf(v, node->outputs[i].type.shape.dim[axis]);

@@ -1,8 +1,8 @@
 /* The back-end interface: devices with their own memory, prepared kernels, streams and events.
  *
  * One thread at a time calls a device. A back end has a kernel for every core operator except
- * those that the executor handles: input, constant, parameter, variable, store, read_size and `if`,
- * and Scatter, Gather, AllGather and Transfer, which become copies or collectives. */
+ * those that the executor handles: input, constant, parameter, variable, store, read_size, `if` and
+ * loop, and Scatter, Gather, AllGather and Transfer, which become copies or collectives. */
 #ifndef WEFT_KERNELS_BACKEND_H
 #define WEFT_KERNELS_BACKEND_H
 

@@ -51,6 +51,7 @@ GradientRule matmul_gradient, conv_gradient, conv_transpose_gradient;
 GradientRule pool_gradient, resize_gradient, grid_sample_gradient, roi_align_gradient;
 GradientRule softmax_gradient, normalize_gradient, attention_gradient;
 GradientRule branch_gradient; /* it ignores `g`, and asks for the gradient by each result */
+GradientRule loop_gradient;   /* it fails, and says why */
 
 /* ---- The sweep (differentiate.c) ---- */
 

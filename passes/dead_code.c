@@ -38,7 +38,7 @@ static bool is_live(const Node *node, const SizeNeeds *needs) {
         const Value *output = &node->outputs[i];
         if (output->uses > 0)
             return true;
-        for (int axis = 0; node->op == OP_IF && axis < output->type.shape.rank; axis++)
+        for (int axis = 0; is_control(node->op) && axis < output->type.shape.rank; axis++)
             if (is_needed(needs, output->type.shape.dim[axis]))
                 return true;
     }

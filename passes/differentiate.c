@@ -31,6 +31,7 @@ GradientRule *gradient_rule(Op op) {
         [OP_NORMALIZE] = normalize_gradient,
         [OP_ATTENTION] = attention_gradient,
         [OP_IF] = branch_gradient,
+        [OP_LOOP] = loop_gradient,
     };
     return rules[op];
 }

@@ -46,7 +46,7 @@ static bool note_arrival(Extractor *e, const Node *move) {
 }
 
 static bool is_separable(Extractor *e, const Node *node) {
-    if (node->op == OP_IF || node->output_count == 0 || node_has_sizes(node) ||
+    if (is_control(node->op) || node->output_count == 0 || node_has_sizes(node) ||
         (node->state != STATE_SPLIT && node->state != STATE_REPLICATED && !is_move(node)))
         return false;
     hash_node(e, node);

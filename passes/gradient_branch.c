@@ -45,8 +45,29 @@ static Graph *backward_branch(Backward *outer, const Node *node, const Graph *fo
     return graph;
 }
 
+/* A loop's run-time sizes change with each trip, so a second copy of it cannot share them. */
+static const Node *find_loop(const Node *node) {
+    const Node *found = node->op == OP_LOOP ? node : NULL;
+    for (int i = 0; i < node_graph_count(node); i++)
+        for (int j = 0; !found && j < node->attrs.branch[i]->node_count; j++)
+            found = find_loop(node->attrs.branch[i]->nodes[j]);
+    return found;
+}
+
+void loop_gradient(Backward *back, const Node *node, Value *g) {
+    (void)node, (void)g;
+    b_fail(back->b, STATUS_UNSUPPORTED,
+           "a loop has a gradient only if it is unrolled, and this one makes too many trips or "
+           "learns their number only during the run; freeze the weights in and before it");
+}
+
 void branch_gradient(Backward *back, const Node *node, Value *g) {
-    (void)g;
+    const Node *loop = find_loop(node);
+    if (loop) {
+        loop_gradient(back, loop, g);
+        (void)fail_at_node(back->b->error, loop);
+        return;
+    }
     Value **inputs = REWRITER_NEW(&back->rw, Value *, node->input_count + node->output_count);
     if (!inputs)
         return;

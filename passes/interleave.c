@@ -43,7 +43,7 @@ bool interleave_passes(const Graph *graph, const StepRole *roles, const Assignme
                 round = (int)max_int(round, rounds[node->inputs[i]->node->id]);
         if (node_has_sizes(node))
             round = (int)max_int(round, sizes_known);
-        if (node->op == OP_READ_SIZE || node->op == OP_IF)
+        if (node->op == OP_READ_SIZE || is_control(node->op))
             sizes_known = (int)max_int(sizes_known, round);
         rounds[node->id] = round;
         turns[place] = (Turn){round, place, node};

@@ -47,7 +47,7 @@ static bool is_known(Sorter *sorter, Dim dim) {
     if (size->kind == SIZE_LEAF)
         return definer == NO_NODE || definer == sorter->node->id || sorter->done[definer];
     bool known = is_known(sorter, size->a) && is_known(sorter, size->b);
-    sorter->known[index] = known && sorter->node->op != OP_IF;
+    sorter->known[index] = known && !is_control(sorter->node->op);
     return known;
 }
 

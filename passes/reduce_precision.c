@@ -91,7 +91,7 @@ static bool is_float32(const Value *value) {
 }
 
 static bool computes_float32(const Node *node) {
-    return node->output_count == 1 && node->op != OP_IF && is_float32(node->outputs) &&
+    return node->output_count == 1 && !is_control(node->op) && is_float32(node->outputs) &&
            !node->outputs->frozen;
 }
 

@@ -64,7 +64,7 @@ static void copy_node(Rewriter *rw, const Node *node) {
 void rewrite_node(Rewriter *rw, const Node *node, Rule *rule) {
     rewriter_enter(rw, node);
     Value *replacement =
-        rule && node->output_count == 1 && node->op != OP_IF ? rule(rw, node) : NULL;
+        rule && node->output_count == 1 && !is_control(node->op) ? rule(rw, node) : NULL;
     if (replacement) {
         rw->values[node->outputs->id] = replacement;
         if (!replacement->name)

@@ -203,11 +203,11 @@ static bool split_anew(Sharding *sharding, const Node *node) {
                            sharded(&sharding->samples, 0, 1, length / samples));
 }
 
-/* An `if` runs on one device. A result that has the shape of a tensor that was gathered for it
- * is likely to have its samples too. */
+/* An `if` or a loop runs on one device. A result that has the shape of a tensor that was gathered
+ * for it is likely to have its samples too. */
 static State state_before_branch(const Sharding *sharding, const Value *result) {
     const Node *branch = result ? result->node : NULL;
-    for (int i = 1; branch && branch->op == OP_IF && i < branch->input_count; i++)
+    for (int i = 1; branch && is_control(branch->op) && i < branch->input_count; i++)
         if (is_sharded(state_of(sharding, branch->inputs[i])) &&
             shape_equal(&branch->inputs[i]->type.shape, &result->type.shape))
             return state_of(sharding, branch->inputs[i]);
@@ -238,7 +238,7 @@ static bool stay_local(Sharding *sharding, const Node *node) {
             (!largest || elements_of(node->inputs[i]) > elements_of(largest)))
             largest = node->inputs[i];
     /* These define run-time sizes, which must happen once. */
-    if (!largest && node->op != OP_IF && node->op != OP_READ_SIZE)
+    if (!largest && !is_control(node->op) && node->op != OP_READ_SIZE)
         return false;
     State result = largest ? state_of(sharding, largest) : (State){STATE_LOCAL};
     for (int i = 0; i < node->input_count; i++) {

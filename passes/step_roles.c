@@ -14,7 +14,7 @@ bool has_backward_pass(const Graph *graph) {
 
 /* Work on samples may depend on a size or a condition without reading the node that gives it. */
 static bool concerns_samples(const Node *node) {
-    return node->state != STATE_REPLICATED || node->op == OP_READ_SIZE || node->op == OP_IF;
+    return node->state != STATE_REPLICATED || node->op == OP_READ_SIZE || is_control(node->op);
 }
 
 static void mark_operands(const Node *node, bool *marks) {
@@ -45,7 +45,7 @@ static void inherit_roles(const Graph *graph, const bool *is_awaited, StepRole *
 static void claim_for_backward(const Graph *graph, bool *serves_forward, StepRole *roles) {
     for (int n = graph->node_count - 1; n >= 0; n--) {
         const Node *node = graph->nodes[n];
-        bool is_end = node->output_count == 0 || node->device == HOST || node->op == OP_IF;
+        bool is_end = node->output_count == 0 || node->device == HOST || is_control(node->op);
         if (!serves_forward[n] && !is_end && node->input_count > 0 && !is_frozen(node))
             roles[n].is_backward = true;
         if (!roles[n].is_backward)

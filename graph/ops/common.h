@@ -98,8 +98,8 @@ extern const Descriptor input_descriptor, constant_descriptor, parameter_descrip
     integer_conv_descriptor, conv_weight_gradient_descriptor, pool_adjoint_descriptor,
     grid_sample_adjoint_descriptor, roi_align_adjoint_descriptor, pack_descriptor, pool_descriptor,
     resize_descriptor, grid_sample_descriptor, roi_align_descriptor, softmax_descriptor,
-    normalize_descriptor, attention_descriptor, nms_descriptor, if_descriptor, route_descriptor,
-    device_scatter_descriptor, device_gather_descriptor, device_all_gather_descriptor,
-    device_all_reduce_descriptor, device_transfer_descriptor;
+    normalize_descriptor, attention_descriptor, nms_descriptor, if_descriptor, loop_descriptor,
+    route_descriptor, device_scatter_descriptor, device_gather_descriptor,
+    device_all_gather_descriptor, device_all_reduce_descriptor, device_transfer_descriptor;
 
 #endif

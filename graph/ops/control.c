@@ -92,3 +92,61 @@ const Descriptor if_descriptor = {
     .infer = infer_if,
     .flops = if_flops,
 };
+
+static bool expect_like(const Inference *in, int index, const Type *type, const Type *like) {
+    bool fits = type->dtype == like->dtype && type->shape.rank == like->shape.rank;
+    for (int axis = 0; fits && axis < like->shape.rank; axis++)
+        fits = dim_may_equal(type->shape.dim[axis], like->shape.dim[axis]);
+    return fits || BAD_NODE(in, "the body takes %s %s as input %d, but would get %s %s",
+                            dtype_name(like->dtype), shape_text(&like->shape).text, index,
+                            dtype_name(type->dtype), shape_text(&type->shape).text);
+}
+
+static bool infer_collected(const Inference *in, int index, const Type *part) {
+    if (part->shape.rank != 1)
+        return BAD_NODE(in, "a loop collects vectors, not %s", shape_text(&part->shape).text);
+    const Shape *settled = in->attrs->results;
+    in->outputs[index] = (Type){
+        .dtype = part->dtype, .shape = settled ? settled[index] : SHAPE(dim_leaf(in->sizes, true))};
+    return true;
+}
+
+static bool infer_loop(const Inference *in) {
+    const Graph *body = in->attrs->branch[0];
+    int carried = in->attrs->carried;
+    if (!body || body->input_count != in->input_count - 1 ||
+        body->output_count != in->output_count + 1 || carried < 0 || carried > body->input_count ||
+        carried > in->output_count)
+        return BAD_NODE(in, "the body's inputs and outputs do not match the loop's");
+    const Type *next = &body->outputs[0]->type;
+    if (next->dtype != DTYPE_BOOL || next->shape.rank != 0)
+        return BAD_NODE(in, "the body's first output must be one bool");
+    bool ok =
+        expect_dtype(in, 0, "the condition", DTYPE_BOOL) && expect_single(in, 0, "the condition");
+    for (int i = 0; ok && i < body->input_count; i++)
+        ok = expect_like(in, i, &in->inputs[1 + i], &body->inputs[i]->type);
+    for (int i = 0; ok && i < carried; i++) {
+        in->outputs[i] = body->inputs[i]->type;
+        ok = expect_like(in, i, &body->outputs[1 + i]->type, &in->outputs[i]);
+    }
+    for (int i = carried; ok && i < in->output_count; i++)
+        ok = infer_collected(in, i, &body->outputs[1 + i]->type);
+    return ok;
+}
+
+/* Of one trip. */
+static double loop_flops(const Node *node) {
+    return graph_flops(node->attrs.branch[0]);
+}
+
+const Descriptor loop_descriptor = {
+    .name = "loop",
+    .summary = "repeats a subgraph while a condition holds",
+    .required_inputs = 1,
+    .input_count = ANY_COUNT,
+    .output_count = ANY_COUNT,
+    .flags = OP_IS_NOT_FROZEN,
+    .fields = FIELDS(FIELD("body", FIELD_GRAPH, branch[0]), FIELD("carried", FIELD_INT, carried)),
+    .infer = infer_loop,
+    .flops = loop_flops,
+};

@@ -424,6 +424,7 @@ static void every_operator_has_a_kernel(void **state) {
         [OP_VARIABLE] = true,
         [OP_STORE] = true,
         [OP_IF] = true,
+        [OP_LOOP] = true,
         [OP_PACK] = true,
         [OP_DEVICE_SCATTER] = true,
         [OP_DEVICE_GATHER] = true,
