@@ -58,6 +58,14 @@ Dim *long_dims_input(Lowering *l, int index, int *count);
 /* The node's attributes as those of a conv, for operands that have their channels first. */
 Attrs read_conv(Lowering *l, const Value *x, const Value *weight);
 
+/* ONNX's Conv and Gemm of the node's first three inputs. */
+Value *convolve(Lowering *l);
+Value *general_product(Lowering *l);
+
+/* Sets those of two outputs that are wanted: the mean and the inverse deviation that a normalize
+ * node with these attributes takes of x. An output may be -1. */
+void give_statistics(Lowering *l, Value *x, const Attrs *attrs, int mean, int inverse_deviation);
+
 /* ONNX's AveragePool and GlobalAveragePool of x, under the node's attributes. */
 Value *average_pool(Lowering *l, Value *x);
 Value *global_average_pool(Lowering *l, Value *x);

@@ -9,23 +9,33 @@ enum { NEWEST_OPSET = 27 };
 
 #define OPERATOR_FAMILIES(X) \
     X(attention)             \
+    X(blocked_weights)       \
     X(control)               \
     X(convolution)           \
+    X(determinant)           \
     X(dropout)               \
+    X(efficient_nms)         \
     X(einsum)                \
     X(elementwise)           \
+    X(fused_attention)       \
+    X(fused_layers)          \
+    X(fused_normalization)   \
     X(generator)             \
+    X(group_query)           \
     X(indexing)              \
+    X(linear_attention)      \
     X(loss)                  \
     X(matmul)                \
     X(movement)              \
     X(normalization)         \
+    X(optimizer_steps)       \
     X(pooling)               \
     X(qlinear)               \
     X(quantization)          \
     X(recurrent)             \
     X(reduction)             \
     X(reshaping)             \
+    X(roi_pool)              \
     X(sampling)              \
     X(selection)             \
     X(sequence)              \

@@ -46,7 +46,7 @@ Value *add_channel_bias(Lowering *l, Value *y, int index) {
     return b_add(l->b, y, bias);
 }
 
-static Value *lower_conv(Lowering *l) {
+Value *convolve(Lowering *l) {
     Value *x = input(l, 0);
     Value *weight = input(l, 1);
     Attrs attrs = read_conv(l, x, weight);
@@ -219,7 +219,7 @@ static Value *lower_deform_conv(Lowering *l) {
 const Operator convolution_operators[] = {
     {"CausalConvWithState", 27, 4, lower_causal_conv_with_state},
     {"Col2Im", 18, 3, lower_col2im},
-    {"Conv", 1, 3, lower_conv},
+    {"Conv", 1, 3, convolve},
     {"ConvTranspose", 1, 3, lower_conv_transpose},
     {"DeformConv", 19, 5, lower_deform_conv},
     {0},

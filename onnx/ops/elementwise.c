@@ -1,4 +1,5 @@
 /* Operators that work element by element. */
+#include "onnx/activations.h"
 #include "onnx/formulas.h"
 #include "onnx/narrow.h"
 #include "onnx/operators.h"
@@ -173,12 +174,7 @@ static Value *lower_gelu(Lowering *l) {
 }
 
 static Value *lower_swish(Lowering *l) {
-    Builder *b = l->b;
-    Value *x = input(l, 0);
-    float alpha = float_attribute(l, "alpha", 1);
-    if (alpha == 1)
-        return b_unary(b, FN_SILU, x);
-    return b_multiply(b, x, b_unary(b, FN_SIGMOID, b_with(b, FN_MUL, x, alpha)));
+    return b_swish(l->b, input(l, 0), float_attribute(l, "alpha", 1));
 }
 
 static Value *lower_mish(Lowering *l) {

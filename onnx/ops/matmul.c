@@ -11,7 +11,7 @@ static Value *scaled(Builder *b, Value *x, float factor) {
     return factor == 1 ? x : b_with(b, FN_MUL, x, factor);
 }
 
-static Value *lower_gemm(Lowering *l) {
+Value *general_product(Lowering *l) {
     Builder *b = l->b;
     Value *left = input(l, 0);
     Value *right = input(l, 1);
@@ -31,7 +31,7 @@ static Value *lower_gemm(Lowering *l) {
 }
 
 const Operator matmul_operators[] = {
-    {"Gemm", 1, 3, lower_gemm},
+    {"Gemm", 1, 3, general_product},
     {"MatMul", 1, 2, lower_matmul},
     {0},
 };

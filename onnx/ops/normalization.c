@@ -43,19 +43,28 @@ static Value *trailing_operand(Lowering *l, int index, const Value *x) {
     return b_raise_rank(l->b, b_cast(l->b, operand, dtype_of(x)), rank_of(x));
 }
 
-/* The variant says that it is RMSNormalization. */
+void give_statistics(Lowering *l, Value *x, const Attrs *attrs, int mean, int inverse_deviation) {
+    Builder *b = l->b;
+    if (!wants_output(l, inverse_deviation) && (mean < 0 || !wants_output(l, mean)))
+        return;
+    x = b_cast(b, x, dtype_attribute(l, "stash_type", DTYPE_F32));
+    Value *center = b_mean(b, x, attrs->axes);
+    if (attrs->normalize.root_mean_square)
+        center = b_filled(b, dtype_of(x), shape_of(center), 0);
+    Value *variance = variance_about(b, x, center, attrs->axes);
+    Value *deviation = b_unary(b, FN_SQRT, b_with(b, FN_ADD, variance, attrs->normalize.epsilon));
+    if (mean >= 0)
+        set_output(l, mean, center);
+    set_output(l, inverse_deviation, b_divide(b, b_like(b, x, 1), deviation));
+}
+
+/* The variant says that it takes no mean, as RMSNormalization. */
 static Value *lower_layer_normalization(Lowering *l) {
     Builder *b = l->b;
     Value *x = input(l, 0);
     Attrs attrs = {.axes = axis_range(axis_attribute(l, -1, rank_of(x)), rank_of(x)),
                    .normalize = {read_epsilon(l), l->variant}};
-    if (wants_output(l, 1) || wants_output(l, 2)) {
-        Value *wide = b_cast(b, x, dtype_attribute(l, "stash_type", DTYPE_F32));
-        Value *mean = b_mean(b, wide, attrs.axes);
-        Value *deviation = standard_deviation(l, variance_about(b, wide, mean, attrs.axes));
-        set_output(l, 1, mean);
-        set_output(l, 2, b_divide(b, b_like(b, wide, 1), deviation));
-    }
+    give_statistics(l, x, &attrs, l->variant ? -1 : 1, l->variant ? 1 : 2);
     Value *scale = trailing_operand(l, 1, x);
     Value *bias = trailing_operand(l, 2, x);
     return b_cast(b, b_op(b, OP_NORMALIZE, &attrs, VALUES(x, scale, bias)), dtype_of(input(l, 1)));
@@ -198,6 +207,7 @@ const Operator normalization_operators[] = {
     {"LpNormalization", 1, 1, lower_lp_normalization},
     {"MeanVarianceNormalization", 9, 1, lower_mean_variance_normalization},
     {"RMSNormalization", 23, 2, lower_layer_normalization, true},
+    {"SimplifiedLayerNormalization", 1, 2, lower_layer_normalization, true},
     {"Softmax", 1, 1, lower_softmax, SOFTMAX},
     {0},
 };

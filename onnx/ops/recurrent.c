@@ -1,8 +1,7 @@
 /* RNN, GRU and LSTM, unrolled over a number of steps that is known while lowering. */
+#include "onnx/activations.h"
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
-
-#include <strings.h>
 
 enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 
@@ -10,82 +9,6 @@ enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_
 enum { INPUT_WEIGHT_SCALE = PEEPHOLES + 1, STATE_WEIGHT_SCALE = INPUT_WEIGHT_SCALE + 2 };
 
 enum { CELL_RNN, CELL_GRU, CELL_LSTM, CELL_QUANTIZED_LSTM };
-
-/* ---- Activations ---- */
-
-typedef enum {
-    ACTIVATION_RELU,
-    ACTIVATION_TANH,
-    ACTIVATION_SIGMOID,
-    ACTIVATION_SOFTPLUS,
-    ACTIVATION_SOFTSIGN,
-    ACTIVATION_LEAKY_RELU,
-    ACTIVATION_THRESHOLDED_RELU,
-    ACTIVATION_ELU,
-    ACTIVATION_AFFINE,
-    ACTIVATION_SCALED_TANH,
-    ACTIVATION_HARD_SIGMOID,
-} ActivationKind;
-
-typedef struct {
-    const char *name;
-    ActivationKind kind;
-    int argument_count;
-    float alpha, beta;
-} Activation;
-
-static const Activation activations[] = {
-    {"Relu", ACTIVATION_RELU},
-    {"Tanh", ACTIVATION_TANH},
-    {"Sigmoid", ACTIVATION_SIGMOID},
-    {"Softplus", ACTIVATION_SOFTPLUS},
-    {"Softsign", ACTIVATION_SOFTSIGN},
-    {"LeakyRelu", ACTIVATION_LEAKY_RELU, 1, 0.01F},
-    {"ThresholdedRelu", ACTIVATION_THRESHOLDED_RELU, 1, 1},
-    {"Elu", ACTIVATION_ELU, 1, 1},
-    {"Affine", ACTIVATION_AFFINE, 2, 1, 0},
-    {"ScaledTanh", ACTIVATION_SCALED_TANH, 2, 1, 1},
-    {"HardSigmoid", ACTIVATION_HARD_SIGMOID, 2, 0.2F, 0.5F},
-};
-
-static Value *activate(Builder *b, const Activation *activation, Value *x) {
-    switch (activation->kind) {
-    case ACTIVATION_RELU:
-        return b_unary(b, FN_RELU, x);
-    case ACTIVATION_TANH:
-        return b_unary(b, FN_TANH, x);
-    case ACTIVATION_SIGMOID:
-        return b_unary(b, FN_SIGMOID, x);
-    case ACTIVATION_SOFTPLUS:
-        return b_unary(b, FN_SOFTPLUS, x);
-    case ACTIVATION_SOFTSIGN:
-        return b_softsign(b, x);
-    case ACTIVATION_LEAKY_RELU:
-        return b_with(b, FN_LEAKY_RELU, x, activation->alpha);
-    case ACTIVATION_THRESHOLDED_RELU:
-        return b_thresholded_relu(b, x, activation->alpha);
-    case ACTIVATION_ELU:
-        return b_elu(b, x, activation->alpha);
-    case ACTIVATION_AFFINE:
-        return b_with(b, FN_ADD, b_with(b, FN_MUL, x, activation->alpha), activation->beta);
-    case ACTIVATION_SCALED_TANH:
-        x = b_unary(b, FN_TANH, b_with(b, FN_MUL, x, activation->beta));
-        return b_with(b, FN_MUL, x, activation->alpha);
-    case ACTIVATION_HARD_SIGMOID: {
-        Value *alpha = b_like(b, x, activation->alpha);
-        return b_ternary(b, FN_HARD_SIGMOID, x, alpha, b_like(b, x, activation->beta));
-    }
-    }
-    return x;
-}
-
-static Activation find_activation(Lowering *l, const char *name) {
-    for (int i = 0; i < COUNT_OF(activations); i++)
-        if (strcasecmp(activations[i].name, name) == 0)
-            return activations[i];
-    b_fail(l->b, STATUS_BAD_MODEL, "there is no activation \"%s\"", name);
-    return activations[0];
-}
 
 /* The activations that take an alpha or a beta use up those lists in order. */
 static void take_argument(Lowering *l, const char *name, int *used, float *argument) {

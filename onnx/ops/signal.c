@@ -1,4 +1,4 @@
-/* Windows and Fourier transforms. A transform is a product with its matrix, in float64. */
+/* Windows, mel filters and Fourier transforms, which are products with a matrix in float64. */
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
 
@@ -127,11 +127,43 @@ static Value *lower_stft(Lowering *l) {
     return fourier(l, frames, &(Transform){length, bins});
 }
 
+/* The mel scale is a multiple of this. */
+static Value *pitch_input(Lowering *l, int index) {
+    Builder *b = l->b;
+    Value *hertz = b_cast(b, scalar_input(l, index), DTYPE_F64);
+    return b_unary(b, FN_LOG, b_with(b, FN_ADD, b_with(b, FN_DIV, hertz, 700), 1));
+}
+
+/* Triangles over the spectrum's bins. As in ONNX's reference, their corners are whole bins, and the
+ * last falls one step short of the upper edge. */
+static Value *lower_mel_weight_matrix(Lowering *l) {
+    enum { BANDS, LENGTH, RATE, LOWER_EDGE, UPPER_EDGE };
+    Builder *b = l->b;
+    Dim bands = dim_input(l, BANDS), length = dim_input(l, LENGTH);
+    Dim points = dim_add(l->sizes, bands, 2);
+    Value *lowest = pitch_input(l, LOWER_EDGE);
+    Value *step = b_subtract(b, pitch_input(l, UPPER_EDGE), lowest);
+    step = b_divide(b, step, real_dim(b, points));
+    Value *x = b_add(b, b_multiply(b, real_positions(b, points, 0, 1), step), lowest);
+    x = b_with(b, FN_MUL, b_with(b, FN_SUB, b_unary(b, FN_EXP, x), 1), 700);
+    x = b_multiply(b, x, real_dim(b, dim_add(l->sizes, length, 1)));
+    x = b_unary(b, FN_FLOOR, b_divide(b, x, b_cast(b, scalar_input(l, RATE), DTYPE_F64)));
+
+    Value *peaks = b_slice_axis(b, x, 0, 1, bands), *left = b_slice_axis(b, x, 0, 0, bands);
+    Value *right = b_slice_axis(b, x, 0, 2, bands);
+    Value *offsets = b_subtract(b, real_positions(b, half_spectrum(l->sizes, length), 0, 2), peaks);
+    Value *feet = b_where(b, b_with(b, FN_LESS, offsets, 0), left, right);
+    Value *widths = b_with(b, FN_MAX, b_unary(b, FN_ABS, b_subtract(b, feet, peaks)), 1);
+    Value *y = b_divide(b, b_subtract(b, widths, b_unary(b, FN_ABS, offsets)), widths);
+    return b_cast(b, b_unary(b, FN_RELU, y), dtype_attribute(l, "output_datatype", DTYPE_F32));
+}
+
 const Operator signal_operators[] = {
     {"BlackmanWindow", 17, 1, lower_cosine_window, BLACKMAN},
     {"DFT", 17, 3, lower_dft},
     {"HammingWindow", 17, 1, lower_cosine_window, HAMMING},
     {"HannWindow", 17, 1, lower_cosine_window, HANN},
+    {"MelWeightMatrix", 17, 5, lower_mel_weight_matrix},
     {"STFT", 17, 4, lower_stft},
     {0},
 };
