@@ -81,6 +81,52 @@ def test_a_script_needs_only_another_import(tmp_path):
     assert usual_script(weft, path) == usual_script(onnxruntime, path)
 
 
+def script_with_values(ort):
+    ort.disable_telemetry_events()
+    ort.set_default_logger_verbosity(0)
+    assert set(ort.get_available_providers()) <= set(ort.get_all_providers())
+    options = ort.SessionOptions()
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.add_free_dimension_override_by_denotation("DATA_BATCH", 2)
+    data = TWO_OUTPUTS.SerializeToString()
+    session = ort.InferenceSession(
+        data, options, [CPU], disabled_optimizers=["ConstantFolding"], enable_fallback=False
+    )
+    session.enable_fallback()
+    feed = {name: ort.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in FEED.items()}
+    room = ort.OrtValue.ortvalue_from_shape_and_type([2, 4, 3], np.float32)
+    binding = session.io_binding()
+    for name, value in feed.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_ortvalue_output("y", room)
+    binding.bind_output("n")
+    feed["x"].update_inplace(-FEED["x"])
+    session.run_with_iobinding(binding)
+    values = [room, *binding.get_outputs(), *session.run_with_ort_values(["n"], feed)]
+    return [
+        [(v.shape(), v.data_type(), v.element_type(), v.device_name()) for v in values],
+        [(v.is_tensor(), v.has_value(), v.numpy().tolist()) for v in values],
+        binding.get_outputs()[0].data_ptr() == room.data_ptr(),
+        session.run(["y"], feed)[0].tolist(),
+        ort.OrtValue.ortvalue_from_shape_and_type([1], onnx.TensorProto.INT8).data_type(),
+        ort.OrtValue.from_dlpack(np.arange(3)).shape(),
+    ]
+
+
+def test_a_script_with_ort_values_needs_only_another_import():
+    assert script_with_values(weft) == script_with_values(onnxruntime)
+
+
+def test_a_value_for_a_gpu_is_a_copy_on_the_host_and_says_so():
+    x = random(2, 3)
+    with pytest.warns(UserWarning, match="on the host, not on cuda"):
+        value = weft.OrtValue.ortvalue_from_numpy(x, "cuda", 0)
+    assert value.device_name() == "cpu" and not np.shares_memory(value.numpy(), x)
+    np.testing.assert_array_equal(value, x)
+    with pytest.raises(weft.BadArgumentError, match="6 elements of float32, found 6 of float64"):
+        value.update_inplace(np.zeros((2, 3)))
+
+
 @pytest.mark.parametrize("element", ["double", "float16", "bool", "uint8", "int32", "bfloat16"])
 @pytest.mark.parametrize("shape", ["", "[]", "[0,n,?]"])
 def test_ports_are_described_as_by_onnx_runtime(element, shape):

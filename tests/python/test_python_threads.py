@@ -82,6 +82,27 @@ def test_run_async_calls_back_and_can_be_awaited():
     assert outputs == [] and 'missing input "x"' in message
 
 
+def test_started_runs_outlast_close_and_their_thread_then_ends():
+    feed, closed, workers = {"x": random(2, 6)}, threading.Event(), []
+
+    class Late:
+        def __array__(self, dtype=None, copy=None):
+            workers.append(threading.current_thread())
+            closed.wait(HANG_SECONDS)
+            return feed["x"]
+
+    with weft.InferenceSession(classifier()) as session:
+        expected = session.run(None, feed)
+        futures = [session.run_async(None, given) for given in ({"x": Late()}, feed)]
+    closed.set()
+    for future in futures:
+        np.testing.assert_array_equal(future.result(HANG_SECONDS), expected)
+    workers[0].join(20)
+    assert not workers[0].is_alive()
+    with pytest.raises(weft.BadArgumentError, match="closed"):
+        session.run_async(None, feed)
+
+
 def test_ctrl_c_interrupts_a_run_and_the_wait_for_one():
     script("""
         import os, signal, threading, time

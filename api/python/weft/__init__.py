@@ -25,15 +25,21 @@ from ._errors import (
 from ._io_binding import IOBinding
 from ._model import Model, ModelMetadata, NodeArg
 from ._native import operators, stages
+from ._ort_value import OrtValue
 from ._probes import annotate, find_nan, profile
 from ._providers import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     SessionOptions,
     devices,
+    disable_telemetry_events,
+    get_all_providers,
     get_available_providers,
     get_device,
+    preload_dlls,
     set_default_logger_severity,
+    set_default_logger_verbosity,
 )
 from ._quantize import compare, quantize
 from ._report import Difference, FirstNan, LayerHarm, Profile, Report, Timing
@@ -52,6 +58,7 @@ __all__ = [
     "Difference",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "FileError",
     "FirstNan",
     "ForkError",
@@ -64,6 +71,7 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "NotFiniteError",
+    "OrtValue",
     "OutOfMemoryError",
     "Profile",
     "RankLostError",
@@ -79,13 +87,17 @@ __all__ = [
     "annotate",
     "compare",
     "devices",
+    "disable_telemetry_events",
     "find_nan",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "operators",
+    "preload_dlls",
     "profile",
     "quantize",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "stages",
     "train",
 ]

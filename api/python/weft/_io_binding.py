@@ -8,6 +8,7 @@ import numpy as np
 from . import _native
 from ._errors import BadArgumentError
 from ._native import Memory
+from ._ort_value import OrtValue
 from ._tensor import Array, Converter, Tensor, destination, naming, type_number
 
 
@@ -76,10 +77,10 @@ class IOBinding:
         """Takes any tensor that `run_tensors` writes to."""
         self._outputs[name] = destination(name, ortvalue)
 
-    def get_outputs(self) -> list[Tensor]:
+    def get_outputs(self) -> list[OrtValue]:
         if self._results is None:
             raise BadArgumentError("there are no outputs before run_with_iobinding")
-        return list(self._results)
+        return list(map(OrtValue, self._results))
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [tensor.numpy().copy() for tensor in self.get_outputs()]

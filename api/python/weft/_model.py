@@ -41,10 +41,15 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def tensor_type_text(dtype: str | None) -> str:
+    """Such as "tensor(float)" for NumPy's "float32"."""
+    element = _ONNX_NAMES.get(dtype or "", dtype or "undefined").replace("_", "")
+    return f"tensor({element})"
+
+
 def node_args(ports: "list[_native._Port]") -> list[NodeArg]:
     def node_arg(name: str, dtype: str | None, shape: list[Any] | None) -> NodeArg:
-        element = _ONNX_NAMES.get(dtype or "", dtype or "undefined").replace("_", "")
-        return NodeArg(name, f"tensor({element})", shape or [], dtype)
+        return NodeArg(name, tensor_type_text(dtype), shape or [], dtype)
 
     return [node_arg(name, TYPE_NAMES.get(number), shape) for name, number, shape in ports]
 

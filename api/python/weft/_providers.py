@@ -31,6 +31,12 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
 @dataclass
 class SessionOptions:
     """ONNX Runtime's. The first three apply; the others tune what weft decides by itself."""
@@ -41,6 +47,7 @@ class SessionOptions:
     inter_op_num_threads: int = 0
     graph_optimization_level: int = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: int = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: int = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
@@ -60,6 +67,8 @@ class SessionOptions:
     def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
         """Has no effect, since weft specializes on the shapes of each run."""
 
+    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+
 
 def devices() -> dict[str, str]:
     """What `weft devices` prints: a description of each kind of device, or why it is missing."""
@@ -74,6 +83,10 @@ def get_available_providers() -> list[str]:
     return [CUDA, CPU] if gpus() else [CPU]
 
 
+def get_all_providers() -> list[str]:
+    return [TENSORRT, CUDA, CPU]
+
+
 def get_device() -> str:
     return "GPU" if gpus() else "CPU"
 
@@ -81,6 +94,18 @@ def get_device() -> str:
 def set_default_logger_severity(severity: int) -> None:
     """Sets the level of the logger "weft", from 0 for verbose to 4 for fatal."""
     logging.getLogger("weft").setLevel(logging.DEBUG * (severity + 1))
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Has no effect, since weft has no levels below INFO."""
+
+
+def preload_dlls(*which: object, **where: object) -> None:
+    """Has no effect, since weft loads NVIDIA's libraries when it first needs them."""
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect, since weft has no telemetry."""
 
 
 def _is_set(value: object) -> bool:

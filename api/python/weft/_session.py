@@ -13,6 +13,7 @@ from ._io_binding import IOBinding
 from ._model import Model, ModelMetadata, ModelSource, NodeArg, as_model, converter, node_args
 from ._native import Memory
 from ._options import Devices, Option, encode
+from ._ort_value import OrtValue
 from ._providers import ProviderOptions, Providers, SessionOptions
 from ._tensor import Array, Tensor, destination, to_array
 
@@ -54,11 +55,14 @@ class InferenceSession(Engine):
         provider_options: Sequence[ProviderOptions] | None = None,
         *,
         devices: Devices = None,
+        disabled_optimizers: object = None,
+        enable_fallback: object = None,
         **options: Option,
     ) -> None:
         """`options` are those of weft_session_create in weft.h, such as threads=4.
 
-        They and `devices` overrule what ONNX Runtime's arguments say.
+        They and `devices` overrule what ONNX Runtime's arguments say. Of those, the last two have
+        no effect.
         """
         self.model: Model = as_model(path_or_bytes)
         self._sess_options = SessionOptions() if sess_options is None else sess_options
@@ -154,18 +158,37 @@ class InferenceSession(Engine):
         """
         _native.check(self._handle)  # after a fork, the thread would never come
 
+        # A twin holds the handle, so the run still takes place if the session is closed first.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+
         def report(done: Future[list[Array]]) -> None:
             failure = "cancelled" if done.cancelled() else done.exception()
             if callback:
                 callback([] if failure else done.result(), user_data, str(failure or ""))
 
-        future = self._worker.submit(self.run, output_names, dict(input_feed), run_options)
+        future = self._worker.submit(twin.run, output_names, dict(input_feed), run_options)
         future.add_done_callback(report)
         return future
 
     def cancel(self) -> None:
         """Makes the run in progress raise CancelledError, and returns when it has stopped."""
         _native.session_cancel(self._handle, None)
+
+    def close(self) -> None:
+        """Frees the devices' memory and threads, as soon as the started runs have ended."""
+        super().close()
+        self._worker = ThreadPoolExecutor(1, "weft")  # the thread of the old one ends with it
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Feed,
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(
+            map(OrtValue, self.run_tensors(output_names, input_dict_ort_values, run_options))
+        )
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self._convert)
@@ -248,6 +271,8 @@ class InferenceSession(Engine):
 
     def disable_fallback(self) -> None:
         """Has no effect, since a run that fails is never repeated on other devices."""
+
+    enable_fallback = disable_fallback
 
     def end_profiling(self) -> str:
         """Writes the trace of the latest run, and gives the file's name; "" if there is none."""
