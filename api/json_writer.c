@@ -6,8 +6,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_c1_control(const unsigned char *bytes) {
-    return bytes[0] == 0xc2 && bytes[1] >= 0x80 && bytes[1] < 0xa0;
+static bool continues(unsigned char byte) {
+    return (byte & 0xc0) == 0x80;
+}
+
+/* Of a character that is not printable: its length, or 0 if it is not UTF-8. Past ASCII, such
+ * characters begin with one of two bytes. */
+static int read_control(const unsigned char *bytes, unsigned *code) {
+    int length = bytes[0] < 0x80 ? 1 : bytes[0] == 0xc2 ? 2 : bytes[0] == 0xe2 ? 3 : 0;
+    *code = length > 1 ? bytes[0] & 0x0fU : bytes[0];
+    for (int i = 1; i < length; i++) {
+        if (!continues(bytes[i]))
+            return 0;
+        *code = *code << 6 | (bytes[i] & 0x3fU);
+    }
+    return length;
 }
 
 /* The length of what needs no escape. */
@@ -23,14 +36,15 @@ static void quote(Text *text, const char *string) {
     while (*string) {
         const unsigned char *bytes = (const unsigned char *)string;
         int length = plain_length(string);
+        unsigned code;
         if (length > 0)
             text_format(text, "%.*s", length, string);
         else if (*string == '"' || *string == '\\')
             text_format(text, "\\%c", *string);
-        else if (is_c1_control(bytes))
-            text_format(text, "\\u%04x", (unsigned char)*++string);
+        else if ((length = read_control(bytes, &code)) > 0)
+            text_format(text, "\\u%04x", code);
         else
-            text_format(text, *bytes < 0x80 ? "\\u%04x" : "\\\\x%02x", *bytes);
+            text_format(text, "\\\\x%02x", *bytes);
         string += length > 0 ? length : 1;
     }
     text_append(text, "\"");

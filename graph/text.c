@@ -47,6 +47,11 @@ void text_format(Text *text, const char *format, ...) {
     text->length += (size_t)length;
 }
 
+/* These break the line, or turn the direction of the rest of it. */
+static bool is_layout_control(uint32_t code) {
+    return (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
 int printable_length(const char *string) {
     const unsigned char *bytes = (const unsigned char *)string;
     if (bytes[0] < 0x80)
@@ -63,7 +68,9 @@ int printable_length(const char *string) {
     /* Below these a sequence is overlong or, for two bytes, a C1 control. */
     static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
     bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < lowest[length] || code > 0x10ffff || surrogate ? 0 : length;
+    return code < lowest[length] || code > 0x10ffff || surrogate || is_layout_control(code)
+               ? 0
+               : length;
 }
 
 void text_quote(Text *text, const char *string) {

@@ -72,7 +72,7 @@ def foreign_model():
 MARK, BAD_BYTES = "~~", b"\xff\xc0"
 HOSTILE = (
     '"\'</script><!--<script><img src=x onerror="document.title=1">&lt;\\N\\'
-    f"%s%n@SCRIPT@\x1b[2J\n\x7f\x9bé{MARK}\\"
+    f"%s%n@SCRIPT@\x1b[2J\n\x7f\x9b\u202e\u2028\u2067é€{MARK}\\"
 )
 HOSTILE_IN_JSON = HOSTILE.replace(MARK, r"\xff\xc0")
 

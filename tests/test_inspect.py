@@ -24,7 +24,7 @@ from onnx import TensorProto, helper
 
 DETECTOR = ROOT / "examples" / "detector" / "detector.onnx"
 GATHERED = *TWO_DEVICES, "--shape", "4x3x8x8", "--batch-axis", "x=0"
-CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+CONTROL_CHARACTERS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 @pytest.fixture
@@ -374,6 +374,7 @@ def test_names_stay_text(runs, inspect, tmp_path):
     options = model, *TWO_DEVICES, *hostile_shape()
     printed = HOSTILE_IN_JSON.translate(
         {0x1B: r"\x1b", 10: r"\x0a", 0x7F: r"\x7f", 0x9B: r"\xc2\x9b"}
+        | {0x202E: r"\xe2\x80\xae", 0x2028: r"\xe2\x80\xa8", 0x2067: r"\xe2\x81\xa7"}
     )
     formats = [(), ("--json",), ("--dot",), ("--html", "-"), ("--after", "load")]
     formats += [("--after", "place"), ("--after", "plan")] if runs else []

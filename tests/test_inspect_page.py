@@ -228,7 +228,7 @@ def test_names_stay_text(runs, open_page, tmp_path):
         page.keyboard.press("Enter")
         shown = page.locator("#panel .name").text_content()
         assert shown.startswith("\"'</script><!--<script><img src=x onerror=")
-        assert shown.endswith(r"\x1b[2J\x0a\x7f\x9bé\xff\xc0\Relu")
+        assert shown.endswith(r"\x1b[2J\x0a\x7f\x9b\u202e\u2028\u2067é€\xff\xc0\Relu")
         page.fill("#search", "script")
         for _ in range(page.locator("#results button").count()):
             page.keyboard.press("Enter")

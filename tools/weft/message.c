@@ -31,7 +31,11 @@ static size_t printable_length(const unsigned char *text) {
         code = code << 6 | (text[i] & 0x3FU);
     }
     bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= lowest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+    bool breaks_or_turns_line =
+        (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+    return code >= lowest[length] && code <= 0x10FFFF && !surrogate && !breaks_or_turns_line
+               ? length
+               : 0;
 }
 
 void write_escaped(FILE *stream, const char *text) {

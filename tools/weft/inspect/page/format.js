@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 
 /** Shows control characters, and those that turn the direction of text, as escapes. */
 function printable(text) {
-  return String(text).replace(/[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (character) => {
+  return String(text).replace(/[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g, (character) => {
     const code = character.charCodeAt(0).toString(16).padStart(2, "0");
     return (code.length > 2 ? "\\u" : "\\x") + code;
   });
