@@ -76,6 +76,13 @@ static bool run_model(Runner *runner, const weft_batch *batch, Error *error) {
            (error->status == STATUS_BAD_INPUT && FAIL_IN(error, "%s", runner->model->model->path));
 }
 
+static bool repeats_output(const Graph *graph, int index) {
+    for (int earlier = 0; earlier < index; earlier++)
+        if (graph->outputs[earlier] == graph->outputs[index])
+            return true;
+    return false;
+}
+
 static bool compare_outputs(void *context, const weft_batch *batch, Error *error) {
     Tallier *tallier = context;
     Comparer *comparer = tallier->comparer;
@@ -85,7 +92,7 @@ static bool compare_outputs(void *context, const weft_batch *batch, Error *error
         return false;
     for (int i = 0; i < graph->output_count; i++) {
         int other = comparer->matches.outputs[i], id = graph->outputs[i]->id;
-        if (other == NO_OUTPUT)
+        if (other == NO_OUTPUT || repeats_output(graph, i))
             continue;
         const Tensor *a = &tallier->a.results[i]->tensor, *b = &tallier->b.results[other]->tensor;
         Tally *tally = &tallier->tallies[id];

@@ -5,7 +5,9 @@
 #include <string.h>
 
 typedef struct {
-    const char *key, *value;
+    const char *key;
+    char *value;
+    size_t room; /* for the value */
 } Option;
 
 struct weft_options {
@@ -33,11 +35,17 @@ weft_status weft_options_set(weft_options *options, const char *key, const char 
     if (!GIVEN(options) || !GIVEN(key) || !GIVEN(value))
         return WEFT_BAD_ARGUMENT;
     Arena *arena = &options->arena;
-    Option option = {arena_string(arena, key), arena_string(arena, value)};
-    if (!option.key || !option.value ||
-        !arena_grow(arena, &options->items, options->count, &options->capacity, sizeof option))
-        return status_of(FAIL_MEMORY(thread_error()));
     Option *earlier = find_option(options, key);
+    size_t bytes = strlen(value) + 1;
+    if (earlier && bytes <= earlier->room) {
+        memmove(earlier->value, value, bytes);
+        return WEFT_OK;
+    }
+    Option option = {arena_string(arena, key), arena_string(arena, value), bytes};
+    if (!option.key || !option.value ||
+        (!earlier &&
+         !arena_grow(arena, &options->items, options->count, &options->capacity, sizeof option)))
+        return status_of(FAIL_MEMORY(thread_error()));
     *(earlier ? earlier : &options->items[options->count++]) = option;
     return WEFT_OK;
 }

@@ -238,6 +238,13 @@ static void restate_on_one_device(void *context, Error *error) {
     compiled_free(compiled);
 }
 
+static const weft_binding *first_of_its_name(const weft_binding *outputs, size_t index) {
+    const weft_binding *first = outputs;
+    while (strcmp(first->name, outputs[index].name) != 0)
+        first++;
+    return first;
+}
+
 /* The new tensors come last, since they are what a failure would have to take back. */
 static bool hand_over(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
     const Model *model = session->compiler.model;
@@ -252,6 +259,8 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
     }
     bool made = true;
     for (size_t i = 0; i < count; i++) {
+        if (first_of_its_name(outputs, i) != &outputs[i])
+            continue;
         int index = find_output(model, &outputs[i], error);
         session->handles[index] =
             outputs[i].tensor ? NULL : tensor_handle(&session->results[index], false);
@@ -259,7 +268,10 @@ static bool hand_over(weft_session *session, weft_binding *outputs, size_t count
     }
     for (size_t i = 0; i < count; i++) {
         int index = find_output(model, &outputs[i], error);
-        if (!made) {
+        const weft_binding *first = first_of_its_name(outputs, i);
+        if (first != &outputs[i]) {
+            outputs[i].tensor = tensor_retain(first->tensor);
+        } else if (!made) {
             weft_tensor_free(session->handles[index]);
         } else if (!outputs[i].tensor) {
             outputs[i].tensor = session->handles[index];
@@ -380,10 +392,12 @@ static bool check_outputs(const Model *model, const weft_binding *outputs, size_
     for (size_t i = 0; i < count; i++) {
         if (find_output(model, &outputs[i], error) < 0)
             return false;
-        for (size_t earlier = 0; earlier < i; earlier++)
-            if (strcmp(outputs[earlier].name, outputs[i].name) == 0)
-                return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" is asked for twice",
-                            outputs[i].name);
+        /* A model may list an output twice, and a caller may ask for what the model lists. */
+        const weft_binding *first = first_of_its_name(outputs, i);
+        if (first != &outputs[i] && (first->tensor || outputs[i].tensor))
+            return FAIL(error, STATUS_BAD_ARGUMENT,
+                        "output \"%s\" is asked for twice, so its tensors must be null",
+                        outputs[i].name);
     }
     return true;
 }

@@ -355,7 +355,8 @@ WEFT_API void weft_session_free(weft_session *session);
 /* Runs the model. `inputs` names every input once, in any order. `outputs` names the results that
  * the caller wants. Where its tensor is null, on success it holds a new one on the host that the
  * caller frees. Otherwise the result is written to that tensor, which takes its shape; it must have
- * the result's type, and must have been made with at least as many elements.
+ * the result's type, and must have been made with at least as many elements. A name may repeat
+ * where its tensors are null: each is then a hold on one result, and is freed by itself.
  * The first run with new input shapes builds a plan, and the first of all prepares the weights.
  * A row count that keeps changing, as of a list of targets, soon gets one plan for all its values.
  * Calls from several threads take turns, and none starves. After a failure the session stays

@@ -1,6 +1,7 @@
 /* The public interface, used as a program would. */
 #include <weft.h>
 
+#include <malloc.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -283,13 +284,17 @@ static void bad_bindings_leave_the_session_usable(void **state) {
         WEFT_BAD_INPUT, "the batch axis is missing");
     assert_status(weft_session_run(session, twice, 1, outputs + 2, 1, NULL), WEFT_BAD_INPUT,
                   "the model's outputs are: \"features\"");
+    outputs[1].tensor = unbatched;
     assert_status(weft_session_run(session, twice, 1, outputs, 2, NULL), WEFT_BAD_ARGUMENT,
                   "twice");
+    outputs[1].tensor = NULL;
     assert_status(weft_session_run(NULL, twice, 1, outputs, 1, NULL), WEFT_BAD_ARGUMENT,
                   "session is null");
     assert_null(outputs[0].tensor);
-    assert_ok(weft_session_run(session, twice, 1, outputs, 1, NULL));
+    assert_ok(weft_session_run(session, twice, 1, outputs, 2, NULL));
     weft_tensor_free(outputs[0].tensor);
+    assert_int_equal(weft_tensor_bytes(outputs[1].tensor), sizeof(float) * FEATURES);
+    weft_tensor_free(outputs[1].tensor);
     weft_tensor_free(good);
     weft_tensor_free(hollow);
     weft_tensor_free(unbatched);
@@ -345,6 +350,18 @@ static void bad_tensors_are_refused(void **state) {
     assert_null(tensor);
 }
 
+/* As a server does that gives each request its own timeout. */
+static void replacing_an_option_takes_no_more_memory(void **state) {
+    (void)state;
+    weft_options *options = NULL;
+    assert_ok(weft_options_create(&options));
+    size_t before = mallinfo2().uordblks;
+    for (int i = 0; i < 10000; i++)
+        assert_ok(weft_options_set(options, "timeout", i % 2 ? "1" : "12.5"));
+    assert_in_range(mallinfo2().uordblks - before, 0, 8192);
+    weft_options_free(options);
+}
+
 int main(void) {
     for (size_t i = 0; i < sizeof pixels / sizeof *pixels; i++)
         pixels[i] = (float)(i * 7919 % 251) / 125 - 1;
@@ -357,6 +374,7 @@ int main(void) {
         cmocka_unit_test(other_plans_give_way),
         cmocka_unit_test(a_refusal_comes_before_any_weight),
         cmocka_unit_test(bad_options_are_named),
+        cmocka_unit_test(replacing_an_option_takes_no_more_memory),
         cmocka_unit_test(bad_bindings_leave_the_session_usable),
         cmocka_unit_test(outputs_go_to_the_callers_tensor),
         cmocka_unit_test(bad_tensors_are_refused),
