@@ -52,6 +52,16 @@ static int find_binding(const Port *ports, int count, const char *role, const we
     return index;
 }
 
+/* ONNX lets an initializer be listed among the inputs, as a default that a caller may replace. */
+static bool names_initializer(const Model *model, const char *name) {
+    for (int n = 0; name && n < model->graph->node_count; n++) {
+        const Node *node = model->graph->nodes[n];
+        if (node->op == OP_PARAMETER && strcmp(node->attrs.parameter->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool shape_fits(const Port *port, const Shape *shape) {
     bool fits = port->rank < 0 || port->rank == shape->rank;
     for (int axis = 0; fits && axis < port->rank; axis++)
@@ -127,6 +137,11 @@ static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch,
 static bool bind_input(const Model *model, const weft_binding *binding, bool needs_data, Feed *feed,
                        Error *error) {
     int index = find_binding(model->inputs, model->input_count, "input", binding, error);
+    if (index < 0 && names_initializer(model, binding->name))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "\"%s\" is an initializer, which weft takes as fixed; to feed it, leave it "
+                    "only among the model's inputs",
+                    binding->name);
     if (index < 0)
         return false;
     if (feed->types[index].dtype != DTYPE_NONE)

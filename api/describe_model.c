@@ -91,6 +91,7 @@ static void describe_file(Json *json, const Model *model, const Declarations *de
     json_put_string(json, "producer", declarations->producer);
     json_put_string(json, "producer_version", declarations->producer_version);
     json_put_string(json, "graph_name", declarations->name);
+    json_put_string(json, "graph_description", declarations->graph_description);
     json_put_string(json, "domain", declarations->domain);
     json_put_string(json, "description", declarations->description);
     json_put_integer(json, "model_version", declarations->version);

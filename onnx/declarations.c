@@ -24,6 +24,7 @@ bool read_declarations(const Model *model, Arena *arena, Declarations *declarati
         .producer = or_empty(proto->producer_name),
         .producer_version = or_empty(proto->producer_version),
         .name = or_empty(proto->graph->name),
+        .graph_description = or_empty(proto->graph->doc_string),
         .domain = or_empty(proto->domain),
         .description = or_empty(proto->doc_string),
         .version = proto->model_version,

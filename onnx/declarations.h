@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     int64_t ir_version;
     const char *producer, *producer_version;
-    const char *name; /* of the main graph */
+    const char *name, *graph_description; /* of the main graph */
     const char *domain, *description;
     int64_t version;
     Opset *opsets;

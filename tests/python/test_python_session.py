@@ -63,7 +63,8 @@ def usual_script(ort, path):
         session.get_overridable_initializers(),
         [(a.name, a.shape, a.type) for a in session.get_inputs() + session.get_outputs()],
         [meta.producer_name, meta.graph_name, meta.domain, meta.description, meta.version],
-        meta.custom_metadata_map,
+        [meta.graph_description, meta.custom_metadata_map],
+        [a.tolist() for n in (map(str, "ny"), np.array(["y"])) for a in session.run(n, FEED)],
         [[a.tolist() for a in session.run(n, FEED)] for n in (None, [], ["n", "y", "n"])],
         [a.tolist() for a in session.run(output_names=["n"], input_feed=FEED)],
         [a.tolist() for a in session.run(("n",), FEED, ort.RunOptions())],
@@ -76,6 +77,7 @@ def test_a_script_needs_only_another_import(tmp_path):
     model = onnx.ModelProto()
     model.CopyFrom(TWO_OUTPUTS)
     model.producer_name, model.domain, model.doc_string, model.model_version = "a", "b", "c\n", 4
+    model.graph.doc_string = "d"
     onnx.helper.set_model_props(model, {"names": "{0: 'cät'}", "stride": "32"})
     onnx.save(model, path := tmp_path / "model.onnx")
     assert usual_script(weft, path) == usual_script(onnxruntime, path)
@@ -95,19 +97,21 @@ def script_with_values(ort):
     session.enable_fallback()
     feed = {name: ort.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in FEED.items()}
     room = ort.OrtValue.ortvalue_from_shape_and_type([2, 4, 3], np.float32)
-    binding = session.io_binding()
+    binding, run_options = ort.IOBinding(session), ort.RunOptions()
+    run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "")
     for name, value in feed.items():
         binding.bind_ortvalue_input(name, value)
     binding.bind_ortvalue_output("y", room)
     binding.bind_output("n")
     feed["x"].update_inplace(-FEED["x"])
-    session.run_with_iobinding(binding)
+    session.run_with_iobinding(binding, run_options)
     values = [room, *binding.get_outputs(), *session.run_with_ort_values(["n"], feed)]
     return [
         [(v.shape(), v.data_type(), v.element_type(), v.device_name()) for v in values],
         [(v.is_tensor(), v.has_value(), v.numpy().tolist()) for v in values],
         binding.get_outputs()[0].data_ptr() == room.data_ptr(),
         session.run(["y"], feed)[0].tolist(),
+        run_options.get_run_config_entry("memory.enable_memory_arena_shrinkage"),
         ort.OrtValue.ortvalue_from_shape_and_type([1], onnx.TensorProto.INT8).data_type(),
         ort.OrtValue.from_dlpack(np.arange(3)).shape(),
     ]
@@ -254,6 +258,19 @@ def test_a_bad_call_leaves_the_session_usable(names, feed, error, message):
     assert session.run(["n"], FEED) == [-7]
 
 
+def test_providers_in_the_place_of_the_options_are_named():
+    with pytest.raises(TypeError, match="sess_options must be a SessionOptions.*CPUExec"):
+        weft.InferenceSession(TWO_OUTPUTS, [CPU])
+
+
+def test_feeding_an_initializer_is_explained():
+    text = "g (float[1] x, float[1] w) => (float[1] y) { y = Add(x, w) }"
+    session = weft.InferenceSession(parse_model(text, {"w": np.float32([2])}))
+    with pytest.raises(weft.BadInputError, match='"w" is an initializer'):
+        session.run(None, {"x": [1], "w": [1]})
+    assert session.run(None, {"x": [1]}) == [3]
+
+
 def test_a_session_gives_its_threads_back():
     def threads():
         return set(os.listdir("/proc/self/task"))
@@ -341,6 +358,14 @@ def test_a_profile_has_the_nodes_and_their_work():
     assert first.flops >= 2 * 4 * 6 * 8 and first.ms > 0 and first.steps >= 2
     assert sum(row.share for row in found.op_types) == pytest.approx(1)
     assert [row.name for row in found.devices] == ["cpu:0", "cpu:1"]
+
+
+def test_a_model_that_lists_an_output_twice_is_profiled_and_compared():
+    model = parse_model("g (float[N,2] x) => (float[N,2] y, float[N,2] y) { [n] y = Neg(x) }")
+    feed = {"x": random(3, 2)}
+    assert "n" in [row.name for row in weft.profile(model, feed, runs=1).nodes]
+    rows = weft.compare(model, model, [feed]).tensors
+    assert [(row.name, row.elements, row.diverges) for row in rows] == [("y", 6, False)]
 
 
 def test_the_first_nan_is_found():

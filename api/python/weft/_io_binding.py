@@ -1,7 +1,7 @@
 """ONNX Runtime's way to run on memory that the caller owns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from . import _native
 from ._errors import BadArgumentError
 from ._native import Memory
 from ._ort_value import OrtValue
-from ._tensor import Array, Converter, Tensor, destination, naming, type_number
+from ._tensor import Array, Tensor, destination, naming, type_number
+
+if TYPE_CHECKING:
+    from ._session import InferenceSession
 
 
 def _at_address(
@@ -23,8 +26,8 @@ def _at_address(
 class IOBinding:
     """Inputs and outputs for run_with_iobinding. Memory that is bound by address must stay."""
 
-    def __init__(self, convert: Converter) -> None:
-        self._convert = convert
+    def __init__(self, session: "InferenceSession") -> None:
+        self._convert = session._convert
         self._inputs: dict[str, Memory] = {}
         self._outputs: dict[str, Memory | None] = {}
         self._results: list[Tensor] | None = None

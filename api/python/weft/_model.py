@@ -35,6 +35,7 @@ class ModelMetadata:
 
     producer_name: str
     graph_name: str
+    graph_description: str
     domain: str
     description: str
     version: int
@@ -148,6 +149,7 @@ class Model:
         return ModelMetadata(
             facts["producer"],
             facts["graph_name"],
+            facts["graph_description"],
             facts["domain"],
             facts["description"],
             facts["model_version"],

@@ -152,6 +152,8 @@ def options_of_providers(
 
 def options_of_session(given: SessionOptions) -> dict[str, object]:
     """ONNX Runtime's own class serves as well."""
+    if not hasattr(given, "intra_op_num_threads"):
+        raise TypeError(f"sess_options must be a SessionOptions or None, but is {given!r}")
     if given.optimized_model_filepath:
         warnings.warn("weft does not write optimized_model_filepath", stacklevel=4)
     return {"threads": given.intra_op_num_threads or None, "trace": given.enable_profiling or None}

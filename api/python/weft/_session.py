@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ from ._providers import ProviderOptions, Providers, SessionOptions
 from ._tensor import Array, Tensor, destination, to_array
 
 Feed: TypeAlias = Mapping[str, Any]
-Names: TypeAlias = Sequence[str] | None
+Names: TypeAlias = Iterable[str] | None
 
 
 class RunOptions:
@@ -28,6 +28,7 @@ class RunOptions:
         self.timeout = timeout  # seconds for each run, in place of the session's
         self._stop = bytearray(1)
         self._sessions: list[_native.Handle | None] = []
+        self._entries: dict[str, str] = {}
         self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
 
     @property
@@ -41,7 +42,11 @@ class RunOptions:
             _native.session_cancel(handle, self._stop)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
+        """Has no effect on a run."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]
 
 
 class InferenceSession(Engine):
@@ -91,6 +96,7 @@ class InferenceSession(Engine):
     ) -> list[Memory]:
         if isinstance(names, str):
             raise TypeError(f"output_names must be a list or None, but is {names!r}")
+        names = None if names is None else list(names)
         wanted: dict[str, Memory | None] = dict.fromkeys(names) if names else self._every_output
         if out:
             if unasked := [name for name in out if name not in wanted]:
@@ -191,7 +197,7 @@ class InferenceSession(Engine):
         )
 
     def io_binding(self) -> IOBinding:
-        return IOBinding(self._convert)
+        return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
