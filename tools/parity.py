@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zoo
@@ -48,9 +49,9 @@ class Run:
     work: Counter[str]  # by device: the floating-point operations of its contractions
 
 
-def traced_work(trace: Path, operators: set[str]) -> Counter[str]:
+def work_by_device(trace: dict[str, Any], operators: set[str]) -> Counter[str]:
     work: Counter[str] = Counter()
-    for event in json.loads(trace.read_text())["traceEvents"]:
+    for event in trace["traceEvents"]:
         details = event.get("args", {})
         if operators.intersection(details.get("ops", ())):
             work[details["device"]] += details["flops"]
@@ -103,7 +104,7 @@ class Case:
             run_weft(self.weft, "run", self.model, *files, "--devices", devices)
             with np.load(outputs) as arrays:
                 operators = {"Conv"} if self.detections else CONTRACTIONS
-                return Run(dict(arrays), traced_work(trace, operators))
+                return Run(dict(arrays), work_by_device(json.loads(trace.read_text()), operators))
 
     @cached_property
     def on_one_device(self) -> Run:
