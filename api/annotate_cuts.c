@@ -128,7 +128,8 @@ bool find_cuts(Annotator *annotator, Error *error) {
         return false;
     unit->evaluator = annotator->compiler->evaluator;
     const Feed *feed = annotator->feed;
-    const Graph *graph = model_lower(tapped->model, unit, feed->types, feed->data, NULL, error);
+    const Graph *graph =
+        model_lower(tapped->model, unit, feed->types, feed->data, true, NULL, error);
     bool found = graph && analyse(annotator, graph, &taps, error);
     weft_model_free(tapped);
     return found;

@@ -147,7 +147,8 @@ static Graph *lower(const Compiler *compiler, const Feed *feed, Compiled *compil
     }
     if (compiler->strategy.rebatch && !rebatch_inputs(compiler, feed, compiled, &piece, error))
         return NULL;
-    Graph *graph = model_lower(model, compiled->unit, piece.types, piece.data, needed, error);
+    Graph *graph = model_lower(model, compiled->unit, piece.types, piece.data,
+                               !compiler->leaves_switches_open, needed, error);
     if (!graph)
         explain_inputs(model, &piece, error);
     bool keyed =

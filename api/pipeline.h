@@ -12,7 +12,8 @@ typedef struct {
     PassOptions passes;
     Strategy strategy;
     bool verify;
-    bool only_drafts; /* a plan is left without its weights, unless it is to be verified */
+    bool only_drafts;          /* a plan is left without its weights, unless it is to be verified */
+    bool leaves_switches_open; /* see model_lower */
     Listener listener;
     Watch *watch; /* that the progress callback may cancel; may be null */
 } Compiler;

@@ -4,6 +4,9 @@
 
 #include <string.h>
 
+/* For one set of shapes. */
+enum { MOST_SWITCH_SETTINGS = 4 };
+
 static Compiled *move_to_front(PlanCache *cache, int index) {
     Compiled *compiled = cache->plans[index];
     memmove(cache->plans + 1, cache->plans, (size_t)index * sizeof(Compiled *));
@@ -70,6 +73,20 @@ static Compiled *build(PlanCache *cache, const Compiler *compiler, const Feed *f
     return compile(compiler, feed, last, error);
 }
 
+/* An input that keeps taking new values, such as a step counter, is no switch. */
+static bool contents_keep_changing(const PlanCache *cache, const Feed *feed) {
+    int alike = 0;
+    for (int p = 0; p < cache->count; p++) {
+        const Compiled *plan = cache->plans[p];
+        bool same_shapes = true;
+        for (int i = 0; same_shapes && i < plan->input_count; i++)
+            same_shapes = !shape_is_static(&plan->key.types[i].shape) ||
+                          shape_equal(&plan->key.types[i].shape, &feed->types[i].shape);
+        alike += same_shapes;
+    }
+    return alike >= MOST_SWITCH_SETTINGS;
+}
+
 Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed *feed,
                           Error *error) {
     int index = best_fit(cache, compiler, feed);
@@ -78,7 +95,9 @@ Compiled *plan_cache_find(PlanCache *cache, const Compiler *compiler, const Feed
     if (!row_counts_observe(&cache->rows, compiler, feed, cache->plans, cache->count, error))
         return NULL;
     int64_t start = monotonic_time();
-    return keep(cache, build(cache, compiler, feed, error), start);
+    Compiler adapted = *compiler;
+    adapted.leaves_switches_open = contents_keep_changing(cache, feed);
+    return keep(cache, build(cache, &adapted, feed, error), start);
 }
 
 Compiled *plan_cache_rebuild(PlanCache *cache, const Compiler *compiler, const Feed *feed,

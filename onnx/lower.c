@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* Between a switch and the condition lie a cast, a comparison and little else. */
+enum { MAX_SWITCH_STEPS = 16 };
+
 /* One call of model_lower. */
 typedef struct {
     const Model *model;
@@ -12,6 +15,7 @@ typedef struct {
     const void *const *contents;
     ValueSurvey survey;             /* null arrays unless one is taken */
     const LoweringWatcher *watcher; /* may be null */
+    bool binds_switches;
     Arena scratch;
     NameTable operators;
     bool *needed; /* the inputs that are replaced by their contents */
@@ -293,6 +297,39 @@ const char *request_contents(Lowering *l, const Value *value) {
     return missing;
 }
 
+/* Whether the value follows from constants and switches alone, within `*steps` nodes. */
+static bool follows_from_switches(const Frame *frame, const Value *value, int *steps) {
+    const Node *node = value->node;
+    if (value->frozen)
+        return true;
+    if (--*steps < 0 || !shape_is_static(&value->type.shape) ||
+        shape_elements(&value->type.shape) != 1)
+        return false;
+    if (node->op == OP_INPUT) {
+        int index = 0;
+        while (frame->b->graph->inputs[index] != value)
+            index++;
+        return frame->job->contents[index] &&
+               dtype_is(dtype_of(value), FAMILY_INTEGER | FAMILY_BOOL);
+    }
+    bool follows = node->op == OP_MAP || node->op == OP_RESHAPE || node->op == OP_GATHER;
+    for (int i = 0; follows && i < node->input_count; i++)
+        follows = !node->inputs[i] || follows_from_switches(frame, node->inputs[i], steps);
+    return follows;
+}
+
+bool request_switches(Lowering *l, const Value *condition) {
+    const Job *job = l->frame->job;
+    int steps = MAX_SWITCH_STEPS;
+    if (l->frame->outer || !job->binds_switches || !job->contents ||
+        !follows_from_switches(l->frame, condition, &steps))
+        return false;
+    request_contents(l, condition);
+    if (job->again)
+        b_fail(l->b, STATUS_UNSUPPORTED, "the condition is not known yet");
+    return job->again;
+}
+
 void fail_unknown(Lowering *l, const Value *value, const char *what) {
     const char *missing = l->b->failed ? NULL : request_contents(l, value);
     if (missing)
@@ -338,8 +375,9 @@ static Graph *run_job(Job *job, Unit *unit, bool *needed, Error *error) {
 }
 
 Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
-                   bool *needed, Error *error) {
-    return run_job(&(Job){model, inputs, contents}, unit, needed, error);
+                   bool binds_switches, bool *needed, Error *error) {
+    Job job = {model, inputs, contents, .binds_switches = binds_switches};
+    return run_job(&job, unit, needed, error);
 }
 
 bool model_survey(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,

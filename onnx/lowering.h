@@ -145,6 +145,10 @@ static inline uint32_t axis_range(int from, int to) {
  * caller has not supplied, or null. */
 const char *request_contents(Lowering *l, const Value *value);
 
+/* Fails, and has the lowering start again with their contents, if the condition follows from
+ * switches (see model_lower). */
+bool request_switches(Lowering *l, const Value *condition);
+
 /* Fails because such a value is not known, and requests those contents. */
 void fail_unknown(Lowering *l, const Value *value, const char *what);
 

@@ -74,9 +74,12 @@ enum { MAX_BOUND_ELEMENTS = 64 };
  * small inputs, their `contents` are copied into the graph as constants and `needed` is true for
  * them: the graph then holds only for inputs with those same elements. Both arrays have one entry
  * for each input, and either may be null, as may an entry of `contents`. Missing contents that are
- * needed are STATUS_UNSUPPORTED. */
+ * needed are STATUS_UNSUPPORTED.
+ *
+ * A switch is an input of one integer or bool that chooses between large branches of an If. With
+ * `binds_switches` it is copied too, if its contents are there. */
 Graph *model_lower(const Model *model, Unit *unit, const Type *inputs, const void *const *contents,
-                   bool *needed, Error *error);
+                   bool binds_switches, bool *needed, Error *error);
 
 /* What lowering finds out about the values of the source graph. Both have an entry for each. */
 typedef struct {

@@ -97,6 +97,17 @@ static void branch_at_run_time(Lowering *l, Value *condition, const Graph *const
         set_output(l, i, &node->outputs[i]);
 }
 
+/* A branch that is chosen in the run stays on one device, and apart from the passes' work on the
+ * nodes around it. Above this many nodes that costs more than a plan for each choice. */
+enum { SMALL_BRANCH_NODES = 8 };
+
+static bool is_large(const Graph *branch) {
+    int count = 0;
+    for (int i = 0; i < branch->node_count; i++)
+        count += branch->nodes[i]->op == OP_SOURCE;
+    return count > SMALL_BRANCH_NODES;
+}
+
 static Value *lower_if(Lowering *l) {
     const Graph *graphs[2];
     graphs[0] = read_branch(l, "then_branch");
@@ -107,6 +118,8 @@ static Value *lower_if(Lowering *l) {
     Dim holds = 0;
     bool inlined = b_traces(l->b, condition, &holds, 1) && dim_is_static(holds);
     if (l->b->failed || !graphs[0] || !graphs[1])
+        return NULL;
+    if (!inlined && (is_large(graphs[0]) || is_large(graphs[1])) && request_switches(l, condition))
         return NULL;
     if (inlined)
         inline_branch(l, graphs[holds ? 0 : 1]);
