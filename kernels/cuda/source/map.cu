@@ -6,11 +6,13 @@
  * INPUTS(DO) is DO(number, type, access, lanes of a piece) for each input. PROGRAM is made of the
  * instructions below, and leaves the register RESULT, of the type OUTPUT, for operand
  * OUTPUT_NUMBER. With TAIL, the count may be no multiple of LANES. */
-#include "graph/narrow.h"
 #include "kernels/cuda/source/levels.cuh"
 #include "kernels/cuda/source/map.h"
 #include "kernels/cuda/source/steps.cuh"
 #include "kernels/portable/bodies/formulas.h"
+
+/* It needs the integer types of the headers above, since <stdint.h> is empty here. */
+#include "graph/narrow.h"
 
 /* Registers hold elements, so each result is rounded to its type. */
 #define CONSTANT(result, type, number) \
