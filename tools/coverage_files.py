@@ -14,6 +14,8 @@ from typing import Any
 import detectors
 import onnx
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it on import
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MASK_RCNN_PICTURES = ((150, 200), (180, 130))
 MASK_RCNN_FIELDS = ("boxes", "labels", "scores", "masks")
