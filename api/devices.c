@@ -121,7 +121,8 @@ static bool open_each(DeviceList *list, DeviceOptions options, Neighbours neighb
                                                        .threads = list->threads,
                                                        .all_threads = options.all_threads,
                                                        .streams = 1,
-                                                       .isa = options.isa},
+                                                       .isa = options.isa,
+                                                       .no_winograd = options.no_winograd},
                                       error);
     return list->host != NULL;
 }
@@ -144,6 +145,7 @@ bool device_list_open(DeviceList *list, const weft_options *options, Neighbours 
     if (!option_integer(options, "threads", 1, MAX_THREADS, &list->threads, error) ||
         !option_integer(options, "streams", 1, MAX_STREAMS, &device.streams, error) ||
         !option_flag(options, "tune", &device.tunes, error) ||
+        !option_flag(options, "no-winograd", &device.no_winograd, error) ||
         !option_flag(options, "no-cuda-graphs", &device.no_graphs, error) ||
         (names && !read_names(list, names, neighbours, error)))
         return false;

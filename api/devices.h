@@ -42,8 +42,8 @@ typedef struct {
     Error shortfall; /* why the default is the CPU although there seems to be a GPU; or empty */
 } DeviceList;
 
-/* Reads the options devices, threads, streams, isa, tune and no-cuda-graphs. Close the list also
- * after a failure. */
+/* Reads the options devices, threads, streams, isa, no-winograd, tune and no-cuda-graphs. Close the
+ * list also after a failure. */
 bool device_list_open(DeviceList *list, const weft_options *options, Neighbours neighbours,
                       Error *error);
 

@@ -41,9 +41,9 @@ struct weft_session {
 };
 
 const char *const session_keys[] = {
-    "devices",   "threads", "streams",        "batch-axis",    "isa",         "trace", "verify",
-    "timeout",   "feed",    "memory-limit",   "strategy",      "micro-batch", "pin",   "rebatch",
-    "precision", "tune",    "no-cuda-graphs", "configuration", NULL};
+    "devices",   "threads", "streams",        "batch-axis",  "isa",           "trace", "verify",
+    "timeout",   "feed",    "memory-limit",   "strategy",    "micro-batch",   "pin",   "rebatch",
+    "precision", "tune",    "no-cuda-graphs", "no-winograd", "configuration", NULL};
 
 static bool read_options(weft_session *session, const weft_options *options, Error *error) {
     const Model *model = session->model->model;

@@ -287,6 +287,8 @@ WEFT_API weft_status weft_devices(char **text);
  *               followed, or "none". Default: the one whose number of devices is closest.
  *   isa         The CPU kernels' instruction set: "avx512vnni", "avx512", "avx2" or "generic".
  *               Default: the best that the processor has.
+ *   no-winograd  "1" makes a CPU sum 3x3 convolutions plainly. That is slower, but equal windows
+ *               then give equal bits wherever they lie in a picture.
  *   tune        "1" times cuDNN's best few engines for each layer, and keeps the fastest.
  *   no-cuda-graphs  "1" launches every kernel on its own, as a debugger may need.
  *   trace       "1" records each run for weft_session_trace.

@@ -136,10 +136,11 @@ typedef struct {
     int threads;     /* for a CPU device: its share */
     int all_threads; /* of all the session's devices, to tell whether cores are oversubscribed */
     int streams;
-    const char *isa; /* null: the best */
-    int part;        /* from "cuda:0.1", one of several devices on a GPU; else -1 */
-    bool tunes;      /* time a few implementations of a kernel, and keep the fastest */
-    bool no_graphs;  /* never replay commands as CUDA graphs */
+    const char *isa;  /* null: the best */
+    int part;         /* from "cuda:0.1", one of several devices on a GPU; else -1 */
+    bool tunes;       /* time a few implementations of a kernel, and keep the fastest */
+    bool no_graphs;   /* never replay commands as CUDA graphs */
+    bool no_winograd; /* a CPU sums every convolution plainly */
 } DeviceOptions;
 
 /* A back end's own type begins with this. */

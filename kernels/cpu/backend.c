@@ -13,6 +13,7 @@ typedef struct {
     Device base;
     const InstructionSet *set;
     Workers *workers;
+    bool no_winograd;
 } CpuDevice;
 
 static CpuDevice *as_cpu(Device *device) {
@@ -56,6 +57,7 @@ static Device *cpu_open(const DeviceOptions *options, Error *error) {
     int64_t all_threads = max_int(options->all_threads, options->threads);
     bool crowded = all_threads > 1 && all_threads > cpu_available_threads();
     cpu->set = set;
+    cpu->no_winograd = options->no_winograd;
     cpu->workers = workers_start(options->threads, options->streams, crowded, error);
     if (cpu->workers)
         return device;
@@ -76,7 +78,8 @@ static void cpu_release(Device *device, void *memory) {
 }
 
 static Kernel *cpu_prepare(Device *device, const Call *call, Error *error) {
-    const CpuKernelType *type = select_cpu_kernel(as_cpu(device)->set, call, error);
+    const CpuDevice *cpu = as_cpu(device);
+    const CpuKernelType *type = select_cpu_kernel(cpu->set, call, cpu->no_winograd, error);
     return type ? cpu_kernel_create(type, call, device->threads, error) : NULL;
 }
 

@@ -15,8 +15,9 @@
 /* The threads of one device, as a running kernel sees them. */
 typedef struct Team Team;
 
-/* Each thread has this much memory of its own, aligned to BUFFER_ALIGNMENT. */
-enum { SCRATCH_BYTES = 1 << 20 };
+/* Each thread has this much memory of its own, aligned to BUFFER_ALIGNMENT. Most kernels keep to
+ * the first SCRATCH_BYTES, so that the rest costs nothing until one needs it. */
+enum { SCRATCH_BYTES = 1 << 20, DEEP_SCRATCH_BYTES = 6 << 20 };
 
 /* Runs task(context, i, scratch) for each i in [0, count), and returns when all have ended. Each
  * thread starts on its own run of neighbouring tasks, in rising order, and then takes from the
@@ -43,6 +44,7 @@ typedef struct CpuKernelType {
     bool (*accepts)(const Call *call);                /* null: every call of `op` */
     bool (*prepare)(CpuKernel *kernel, Error *error); /* may be null */
     bool (*run)(const CpuKernel *kernel, const Buffers *buffers, Team *team, Error *error);
+    bool is_winograd; /* the user may decline it, as it rounds otherwise than the plain sum */
 } CpuKernelType;
 
 /* The files of kernels/cpu/simd/ are compiled once for each of these. */

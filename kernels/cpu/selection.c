@@ -17,9 +17,11 @@ static bool is_plain(const Call *call) {
     return !is_contraction || call->attrs->epilogue.activation == FN_NONE;
 }
 
-const CpuKernelType *select_cpu_kernel(const InstructionSet *set, const Call *call, Error *error) {
+const CpuKernelType *select_cpu_kernel(const InstructionSet *set, const Call *call,
+                                       bool no_winograd, Error *error) {
     for (const CpuKernelType *const *type = set->kernels; *type; type++)
-        if ((*type)->op == call->op && (!(*type)->accepts || (*type)->accepts(call)))
+        if ((*type)->op == call->op && !(no_winograd && (*type)->is_winograd) &&
+            (!(*type)->accepts || (*type)->accepts(call)))
             return *type;
     const CpuKernelType *portable = is_plain(call) ? portable_kernel(call->op) : NULL;
     if (!portable)

@@ -5,7 +5,8 @@
 #include "kernels/cpu/kernel.h"
 
 /* The kernel that takes this call, by the rule in kernels/cpu/kernel.h. */
-const CpuKernelType *select_cpu_kernel(const InstructionSet *set, const Call *call, Error *error);
+const CpuKernelType *select_cpu_kernel(const InstructionSet *set, const Call *call,
+                                       bool no_winograd, Error *error);
 
 /* Prepares a kernel of a type that accepts the call. cpu_backend.kernel_free frees it. */
 Kernel *cpu_kernel_create(const CpuKernelType *type, const Call *call, int threads, Error *error);

@@ -155,7 +155,7 @@ static bool equip(Workers *workers, int threads, int streams, bool crowded, Erro
     streams_init(&workers->streams, &workers->board);
     for (int thread = 0; complete && thread < threads; thread++) {
         /* Not on huge pages: a page of scratch costs memory only once a kernel has used it. */
-        void *scratch = aligned_alloc(PAGE_BYTES, SCRATCH_BYTES);
+        void *scratch = aligned_alloc(PAGE_BYTES, DEEP_SCRATCH_BYTES);
         Team team = {.board = &workers->board, .thread = thread, .scratch = scratch};
         workers->all[thread] = (Worker){.team = team, .workers = workers};
         complete = scratch != NULL;

@@ -85,12 +85,20 @@ static KernelCheck conv_call(Conv conv, DType dtype) {
                          .output = {dtype, y}};
 }
 
-static void check_conv(Conv conv) {
+static void check_conv_by(const char *kernel, Conv conv) {
     KernelCheck check = conv_call(conv, DTYPE_F32);
-    check.kernel = "conv_";
+    check.kernel = kernel;
     check.sampled_inputs = 1U << INPUT_DATA;
     check.pack_weight = random_between(0, 1);
     check_contraction(check, expected_sum);
+}
+
+static void check_conv(Conv conv) {
+    check_conv_by("conv_", conv);
+}
+
+static void check_winograd(Conv conv) {
+    check_conv_by(conv.transposed ? "conv_transpose_winograd" : "conv_winograd", conv);
 }
 
 static KernelCheck weight_gradient_call(const KernelCheck *conv) {
@@ -250,6 +258,56 @@ static void window_as_large_as_the_picture(void **state) {
     check_conv((Conv){1, {15, 15}, 3, 1, 1, square(15, 1, 7)});
 }
 
+/* Every overhang of the patches, under pads of their own for each side. */
+static void winograd_at_any_border(void **state) {
+    (void)state;
+    for (int i = 0; i < 16; i++) {
+        Conv conv = {1 + i % 2, {0}, 1, 16 + i % 3, 16 + i % 5, square(3, 1, 0), i % 3 == 0};
+        const int64_t outputs[] = {11 + i / 4, 13 + i % 4};
+        for (int axis = 0; axis < 2; axis++) {
+            int64_t before = conv.window.pad_before[axis] = random_between(-conv.transposed, 3);
+            int64_t after = conv.window.pad_after[axis] = random_between(-conv.transposed, 3);
+            conv.space[axis] = outputs[axis] + (conv.transposed ? 1 : -1) * (before + after - 2);
+        }
+        check_winograd(conv);
+    }
+}
+
+/* Several blocks of channels, panels and runs. The large pictures share their taps; the batch of
+ * small ones does too, while one of them alone does not. */
+static void winograd_in_parts(void **state) {
+    (void)state;
+    check_winograd((Conv){1, {12, 11}, 1, 70, 69, square(3, 1, 1)});
+    check_winograd((Conv){1, {44, 41}, 1, 17, 66, square(3, 1, 1), .transposed = true});
+    check_winograd((Conv){13, {12, 12}, 1, 16, 19, square(3, 1, 1)});
+    check_winograd((Conv){1, {30, 32}, 1, 16, 16, square(3, 1, 1)});
+}
+
+static void winograd_leaves_infinity_and_nan_in_their_windows(void **state) {
+    (void)state;
+    KernelCheck check = conv_call((Conv){1, {12, 16}, 1, 16, 17, square(3, 1, 1)}, DTYPE_F32);
+    check.input_count = CONTRACTION_INPUTS;
+    for (int i = 0; i < INPUT_BIAS; i++)
+        check.inputs[i] = random_tensor(DTYPE_F32, check.inputs[i].shape);
+    float *x = check.inputs[INPUT_DATA].data;
+    x[0] = INFINITY;
+    x[(3 * 16 + 8) * 16 + 5] = -INFINITY;
+    x[(8 * 16 + 12) * 16 + 15] = NAN;
+    float *y = test_malloc(tensor_bytes(&check.output));
+    for (const char *const *isa = instruction_set_names; *isa; isa++) {
+        if (!run_with_instruction_set(*isa, &check, y))
+            continue;
+        for (int64_t i = 0; i < shape_elements(&check.output.shape); i++) {
+            double expected = expected_sum(&check, i);
+            assert_true(isnan(expected) ? isnan(y[i])
+                                        : y[i] == expected || fabs(y[i] - expected) < 1e-4);
+        }
+    }
+    test_free(y);
+    for (int i = 0; i < INPUT_BIAS; i++)
+        free(check.inputs[i].data);
+}
+
 static void empty_input(void **state) {
     (void)state;
     check_conv((Conv){2, {3, 3}, 1, 0, 19, square(3, 1, 1)});
@@ -302,6 +360,9 @@ int main(void) {
         cmocka_unit_test(deep_weights),
         cmocka_unit_test(many_boxes),
         cmocka_unit_test(window_as_large_as_the_picture),
+        cmocka_unit_test(winograd_at_any_border),
+        cmocka_unit_test(winograd_in_parts),
+        cmocka_unit_test(winograd_leaves_infinity_and_nan_in_their_windows),
         cmocka_unit_test(empty_input),
         cmocka_unit_test(weight_gradient_of_any_window),
         cmocka_unit_test(weight_gradient_of_common_layers),

@@ -310,6 +310,8 @@ const Option OPTIONS[OPTION_COUNT] = {
                     "The CPU kernels' instruction set: avx512vnni, avx512, avx2 or generic. "
                     "Default: the best that the processor has.",
                     .choices = "avx512vnni avx512 avx2 generic"},
+    [OPTION_NO_WINOGRAD] = {"no-winograd", NULL, GROUP_SESSION, FOR_MODELS,
+                            "On a CPU, sum 3x3 convolutions plainly, not by Winograd's method."},
     [OPTION_TUNE] = {"tune", NULL, GROUP_SESSION, FOR_MODELS,
                      "Time cuDNN's best few engines for each layer, and keep the fastest."},
     [OPTION_NO_CUDA_GRAPHS] = {"no-cuda-graphs", NULL, GROUP_SESSION, FOR_MODELS,

@@ -6,9 +6,10 @@
 #include "kernels/cpu/simd/simd.h"
 
 /* X(name). Of those for one operator, the first that accepts a call gets it. */
-#define SIMD_KERNELS(X) CONTRACTION_KERNELS(X) STREAMING_KERNELS(X)
+#define SIMD_KERNELS(X) WINOGRAD_KERNELS(X) CONTRACTION_KERNELS(X) STREAMING_KERNELS(X)
 
 /* Bound by arithmetic. */
+#define WINOGRAD_KERNELS(X) X(winograd) X(winograd_transpose)
 #define CONTRACTION_KERNELS(X) \
     X(pack)                    \
     X(conv) X(conv_transpose) X(conv_weight_gradient) X(packed_matmul) X(matmul) X(attention)

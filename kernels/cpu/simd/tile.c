@@ -147,13 +147,8 @@ SIMD_INLINE void activate_sums(TileShape shape, Fn fn, const Epilogue *epilogue,
             sums[r][v] = vec_activate(fn, sums[r][v], a, b);
 }
 
-static bool residual_comes_last(const Result *result) {
-    return result->residual && result->epilogue.residual_last &&
-           result->epilogue.activation != FN_NONE;
-}
-
 /* As much of the epilogue as is cheap enough to repeat in every microkernel. False if the
- * activation, and a residual after it, are left for finish_stored. */
+ * activation, and a residual after it, are left for activate_rows. */
 SIMD_INLINE bool finish_sums(TileShape shape, const Product *product, const Row *rows, Sums sums) {
     const Result *result = &product->result;
     if (result->bias) {
@@ -184,9 +179,7 @@ SIMD_INLINE bool finish_sums(TileShape shape, const Product *product, const Row 
     }
 }
 
-SIMD_INLINE void activate_stored(Fn fn, const Product *product, const Row *rows, int count) {
-    const Result result = product->result;
-    const int columns = product->columns;
+SIMD_INLINE void activate_stored(Fn fn, Result result, int columns, const Row *rows, int count) {
     const bool adds = residual_comes_last(&result);
     Vec a = vec_splat(result.epilogue.argument[0]), b = vec_splat(result.epilogue.argument[1]);
     for (int r = 0; r < count; r++) {
@@ -207,13 +200,12 @@ SIMD_INLINE void activate_stored(Fn fn, const Product *product, const Row *rows,
     }
 }
 
-/* The rest of the epilogue, on a tile that has just been stored and is still in the cache. */
-static __attribute__((noinline)) void finish_stored(const Product *product, const Row *rows,
-                                                    int count) {
-    switch (product->result.epilogue.activation) {
-#define X(identifier, formula)                                  \
-    case FN_##identifier:                                       \
-        activate_stored(FN_##identifier, product, rows, count); \
+__attribute__((noinline)) void activate_rows(const Result *result, int columns, const Row *rows,
+                                             int count) {
+    switch (result->epilogue.activation) {
+#define X(identifier, formula)                                           \
+    case FN_##identifier:                                                \
+        activate_stored(FN_##identifier, *result, columns, rows, count); \
         break;
         VEC_ACTIVATIONS(X)
 #undef X
@@ -256,7 +248,7 @@ TILE_FUNCTION void multiply_tile(TileShape shape, Product *product, const Row *r
     bool complete = !product->finishes || finish_sums(shape, product, rows, sums);
     store_sums(shape, product, rows, sums);
     if (!complete)
-        finish_stored(product, rows, shape.rows);
+        activate_rows(&product->result, product->columns, rows, shape.rows);
 }
 
 typedef void (*Microkernel)(Product *product, const Row *rows, int tiles);

@@ -43,6 +43,11 @@ typedef struct {
     Epilogue epilogue;
 } Result;
 
+static inline bool residual_comes_last(const Result *result) {
+    return result->residual && result->epilogue.residual_last &&
+           result->epilogue.activation != FN_NONE;
+}
+
 /* Memory that is wanted next. The microkernels fetch it into the cache as they go, `step` bytes for
  * each PREFETCH_DEPTH rows of a panel that a tile takes. It is never dereferenced. */
 enum { PREFETCH_DEPTH = 4 };
@@ -79,6 +84,11 @@ SIMD_INLINE void prefetch_line(uintptr_t address) {
 /* Changes only the product's `prefetch`. */
 #define multiply_panel SIMD_NAME(multiply_panel)
 void multiply_panel(Product *product);
+
+/* The activation, and a residual after it, on rows that have just been stored and are still in the
+ * cache. */
+#define activate_rows SIMD_NAME(activate_rows)
+void activate_rows(const Result *result, int columns, const Row *rows, int count);
 
 /* The result of a call, with the bias, residual and epilogue that it may have. */
 #define call_result SIMD_NAME(call_result)
