@@ -184,14 +184,36 @@ static Value *distill(Copier *copier) {
 
 /* ---- The other losses ---- */
 
+/* A linear layer leaves its classes on the last axis, where a convolution has them on axis 1. */
+static bool comes_from_linear_layer(const Value *scores) {
+    static const char *const passes[] = {"Cast", "DequantizeLinear", "Div",  "Identity",
+                                         "Mul",  "QuantizeLinear",   "Tanh", NULL};
+    while (scores && (source_is_among(scores->node, passes) || source_is(scores->node, "Add"))) {
+        const Value *second = source_input(scores->node, 1);
+        bool follows_bias =
+            source_is(scores->node, "Add") && second && source_is(second->node, "MatMul");
+        scores = follows_bias ? second : source_input(scores->node, 0);
+    }
+    return scores && source_is(scores->node, "MatMul");
+}
+
 static Value *cross_entropy(Copier *copier) {
     Editor *editor = &copier->editor;
     const Loss *loss = &copier->training->loss;
-    const Value *scores = loss->value;
-    if (source_is(scores->node, "Softmax") && source_input(scores->node, 0))
-        scores = scores->node->inputs[0];
-    return ADD(editor, "SoftmaxCrossEntropyLoss", NULL, editor->values[scores->id],
-               add_input(editor, loss->labels));
+    const Value *scores = loss->value, *original = original_of(scores);
+    const Node *last = original ? original->node : scores->node;
+    bool is_normalized =
+        (source_is(last, "Softmax") || source_is(last, "LogSoftmax")) && source_input(last, 0);
+    int64_t axis = comes_from_linear_layer(scores) ? -1 : 1;
+    if (is_normalized) {
+        axis = source_int(last, "axis", last->attrs.source->opset >= 13 ? -1 : 1);
+        scores = last->inputs[0];
+    }
+    Attribute attributes[] = {editor_int_attribute(editor, "axis", axis),
+                              editor_int_attribute(editor, "is_sure", is_normalized)};
+    SourceNode source = {"loss", "CrossEntropy", "weft", 1, COUNT_OF(attributes), attributes};
+    Value *inputs[] = {editor->values[scores->id], add_input(editor, loss->labels)};
+    return editor_operator(editor, source, "loss", inputs, COUNT_OF(inputs));
 }
 
 /* A number whose gradient by each output is the one that the caller gives. */
