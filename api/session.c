@@ -295,6 +295,12 @@ static const Compiled *confirm_plan(weft_session *session, const Compiled *compi
     return NULL;
 }
 
+static const Compiled *find_plan(weft_session *session, Error *error) {
+    return confirm_plan(session,
+                        plan_cache_find(&session->plans, &session->compiler, &session->feed, error),
+                        error);
+}
+
 static bool run_plan(weft_session *session, const Compiled *compiled, Error *error) {
     text_release(&session->trace);
     if (!compiled->rounds)
@@ -358,8 +364,7 @@ static bool compute_results(weft_session *session, Error *error) {
     PlanCache *plans = &session->plans;
     const Compiler *compiler = &session->compiler;
     text_release(&session->trace);
-    const Compiled *compiled =
-        confirm_plan(session, plan_cache_find(plans, compiler, &session->feed, error), error);
+    const Compiled *compiled = find_plan(session, error);
     if (compiled && !plan_is_exact(compiled)) {
         if (run_within_limit(session, compiled, error))
             return true;
@@ -428,7 +433,9 @@ bool session_run(weft_session *session, const RunRequest *request) {
     begin_call(session);
     bool fed = timed && take_request(session, request, error);
     bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
-               fed && run(session, request->outputs, request->output_count, error);
+               fed &&
+               (request->only_plans ? find_plan(session, error) != NULL
+                                    : run(session, request->outputs, request->output_count, error));
     watch->withdrawn = NULL;
     watch->timeout = usual_timeout;
     watch->is_for_one_call = false;

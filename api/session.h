@@ -32,6 +32,7 @@ typedef struct {
     size_t output_count;
     const weft_options *options;
     const atomic_bool *withdrawn; /* cancels the run once it is set; may be null */
+    bool only_plans;              /* it ends once the plan is there, and gives no outputs */
 } RunRequest;
 
 /* A failure is in this thread's error. */

@@ -224,10 +224,20 @@ weft_status weft_trainer_forward(weft_trainer *trainer, const weft_binding *inpu
                : WEFT_BAD_ARGUMENT;
 }
 
+/* The first plan decides which devices hold the weights, and a step needs the most room. If it has
+ * no plan, it will say so in its turn. */
+static void place_for_steps(weft_trainer *trainer, const weft_binding *inputs, size_t count) {
+    weft_session *session = trainer->sessions[TASK_BACKWARD];
+    if (session_compiler(session)->passes.device_count > 1 && !trainer->trained[0]->holders)
+        (void)session_run(session, &(RunRequest){inputs, count, .only_plans = true});
+}
+
 weft_status weft_trainer_evaluate(weft_trainer *trainer, const weft_binding *inputs,
                                   size_t input_count, double *loss) {
-    return status_of(GIVEN(trainer) && GIVEN(loss) &&
-                     compute_loss(trainer, TASK_EVALUATE, inputs, input_count, loss));
+    if (!GIVEN(trainer) || !GIVEN(loss))
+        return WEFT_BAD_ARGUMENT;
+    place_for_steps(trainer, inputs, input_count);
+    return status_of(compute_loss(trainer, TASK_EVALUATE, inputs, input_count, loss));
 }
 
 /* ---- Updates ---- */
@@ -327,7 +337,15 @@ weft_status weft_trainer_statistic(weft_trainer *trainer, const char *name, doub
 }
 
 weft_status weft_trainer_notes(weft_trainer *trainer, char **text) {
-    return weft_session_notes(trainer ? trainer->sessions[TASK_BACKWARD] : NULL, text);
+    weft_status status =
+        weft_session_notes(trainer ? trainer->sessions[TASK_BACKWARD] : NULL, text);
+    if (status != WEFT_OK || !trainer)
+        return status;
+    Text notes = {0};
+    write_variable_notes(trainer, &notes);
+    text_append(&notes, *text);
+    weft_text_free(*text);
+    return give_text(&notes, true, text);
 }
 
 weft_status weft_trainer_trace(weft_trainer *trainer, char **json) {

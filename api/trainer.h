@@ -73,6 +73,9 @@ bool read_trainer_options(weft_trainer *trainer, const weft_options *options, Er
 /* Chooses what is trained, and makes the variables. */
 bool create_variables(weft_trainer *trainer, Error *error);
 
+/* Appends a line for each way in which shared initializers change what training does. */
+void write_variable_notes(const weft_trainer *trainer, Text *text);
+
 /* Null, with an error, if there is none of this name. */
 TrainerTensor *find_trainer_tensor(const weft_trainer *trainer, const char *name, Error *error);
 

@@ -16,7 +16,7 @@ static bool probe(weft_trainer *trainer, const weft_binding *inputs, size_t coun
     weft_binding *outputs = ARENA_NEW(arena, weft_binding, probes);
     for (int i = 0; outputs && i < probes; i++)
         outputs[i].name = model->outputs[1 + i].name;
-    if (!outputs ||
+    if (!(outputs || FAIL_MEMORY(error)) ||
         weft_session_run(session, inputs, count, outputs, (size_t)probes, NULL) != WEFT_OK)
         return false;
     const Graph *graph = trainer->training.graph;
@@ -59,7 +59,8 @@ bool fail_at_first_bad_tensor(weft_trainer *trainer, const weft_binding *inputs,
     const Training *training = &trainer->training;
     Arena arena = {0};
     bool *is_bad = ARENA_NEW(&arena, bool, training->graph->value_count);
-    bool probed = is_bad && probe(trainer, inputs, count, is_bad, &arena, error);
+    bool probed =
+        (is_bad || FAIL_MEMORY(error)) && probe(trainer, inputs, count, is_bad, &arena, error);
     const Value *end = training->loss.value;
     const Value *bad = !probed                  ? NULL
                        : end && is_bad[end->id] ? end
@@ -67,9 +68,15 @@ bool fail_at_first_bad_tensor(weft_trainer *trainer, const weft_binding *inputs,
     bad = bad ? first_cause(bad, is_bad) : NULL;
     arena_release(&arena);
     const char *found = isnan(loss) ? "NaN" : "infinite";
+    if (!probed) {
+        Error cause = *error;
+        return FAIL(error, STATUS_NOT_FINITE,
+                    "the loss is %s, and the search for the first bad tensor has failed: %s", found,
+                    cause.message);
+    }
     if (!bad)
-        return FAIL(error, STATUS_NOT_FINITE, "the loss is %s%s", found,
-                    probed ? ", although all of the model's tensors are finite" : "");
+        return FAIL(error, STATUS_NOT_FINITE,
+                    "the loss is %s, although all of the model's tensors are finite", found);
     if (bad->node->op != OP_SOURCE)
         return FAIL(error, STATUS_NOT_FINITE, "the loss is %s, since the %s \"%s\" is not finite",
                     found, bad->node->op == OP_INPUT ? "input" : "weight", bad->name);

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { NORM_MEAN = 3, NORM_VARIANCE = 4 };
+
 static Variable *new_variable(weft_trainer *trainer, const char *name, Tensor initial,
                               Variable *leader) {
     Variable *variable = name ? ARENA_NEW(&trainer->arena, Variable, 1) : NULL;
@@ -102,17 +104,28 @@ static bool add_weight(weft_trainer *trainer, const Value *value, bool is_scale)
     return ok;
 }
 
-/* One that several nodes share would be torn between them, and stays as it is. */
+/* The last of its readers, provided that each normalizes by the batch and has it as this input. */
+static const Node *find_last_norm(const Training *training, const Value *statistic, int input) {
+    int left = source_constant(statistic) ? statistic->uses : 0;
+    for (int n = 0; left > 0 && n < training->graph->node_count; n++) {
+        const Node *node = training->graph->nodes[n];
+        if (source_input(node, input) == statistic &&
+            normalizes_by_batch(node, training->norm_mode) && --left == 0)
+            return node;
+    }
+    return NULL;
+}
+
+/* One that has other readers too would be torn between them, and stays as it is. */
 static bool add_statistics(weft_trainer *trainer, const Node *norm) {
-    enum { MEAN = 3, VARIANCE = 4 };
-    for (int i = MEAN; i <= VARIANCE; i++) {
+    for (int i = NORM_MEAN; i <= NORM_VARIANCE; i++) {
         const Value *value = norm->inputs[i];
-        if (!source_constant(value) || value->uses != 1 ||
-            trainer->training.trainees[value->id].variable)
+        if (find_last_norm(&trainer->training, value, i) != norm)
             continue;
         Trainee *trainee = &trainer->training.trainees[value->id];
         Variable *statistic = add_leader(trainer, value, WEFT_ROLE_STATISTIC);
         trainee->next = statistic ? new_follower(trainer, statistic, "next") : NULL;
+        trainee->last_norm = norm;
         if (!trainee->next)
             return false;
     }
@@ -199,6 +212,53 @@ bool create_variables(weft_trainer *trainer, Error *error) {
                                               "is not frozen serves as a weight; "
                                               "the option train names others",
                                               trainer->model->model->path));
+}
+
+/* ---- What the user may not expect ---- */
+
+static bool loses_statistics(const Training *training, const Node *node) {
+    bool loses = false;
+    for (int i = NORM_MEAN; i <= NORM_VARIANCE && normalizes_by_batch(node, training->norm_mode);
+         i++)
+        loses |= node->inputs[i] && !training->trainees[node->inputs[i]->id].next;
+    return loses;
+}
+
+static bool renames_shared_weight(const Training *training, const Node *node) {
+    const Value *weight = source_is(node, "Identity") ? source_input(node, 0) : NULL;
+    return weight && weight->uses > 1 && training->trainees[weight->id].variable;
+}
+
+/* Gives the first, and counts them. */
+static const Node *find_nodes(const Training *training,
+                              bool (*matches)(const Training *, const Node *), int *count) {
+    const Node *first = NULL;
+    *count = 0;
+    for (int n = training->graph->node_count - 1; n >= 0; n--) {
+        if (matches(training, training->graph->nodes[n])) {
+            first = training->graph->nodes[n];
+            ++*count;
+        }
+    }
+    return first;
+}
+
+void write_variable_notes(const weft_trainer *trainer, Text *text) {
+    int count = 0;
+    const Node *node = find_nodes(&trainer->training, renames_shared_weight, &count);
+    if (node)
+        text_format(text,
+                    "%d Identity node%s a trained tensor a second name, as exporters do with equal "
+                    "ones: \"%s\" is trained as one with \"%s\"\n",
+                    count, count == 1 ? " gives" : "s give", node->outputs->name,
+                    node->inputs[0]->name);
+    node = find_nodes(&trainer->training, loses_statistics, &count);
+    if (node)
+        text_format(
+            text,
+            "the stored statistics of %d batch norm node%s stay as they are, since they are "
+            "computed or have other readers; the first is \"%s\"\n",
+            count, count == 1 ? "" : "s", node->attrs.source->name);
 }
 
 TrainerTensor *find_trainer_tensor(const weft_trainer *trainer, const char *name, Error *error) {

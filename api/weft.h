@@ -712,9 +712,9 @@ typedef struct weft_trainer weft_trainer;
  *               the layers and the results of the last ones; plus, for each output that follows a
  *               selection such as NMS, the mean absolute error at the rows that the teacher
  *               selects. "output:NAME": the mean of that tensor of the model. "cross-entropy:NAME":
- *               NAME is the tensor of class scores, with the classes on axis 1 and integer labels
- *               in the input "labels"; or, if the model has no such tensor, it is the labels'
- *               input, and the scores are the first output.
+ *               NAME is the tensor of class scores, with integer labels in the input "labels"; or,
+ *               if the model has no such tensor, it is the labels' input, and the scores are the
+ *               first output. The classes are on axis 1 or the last. Negative labels do not count.
  *               "external": the caller supplies gradients. It has no default.
  *   optimizer   "adam", the default, "adamw" or "sgd", each as PyTorch defines it.
  *   lr          The learning rate. Default: "1e-5", for fine-tuning.

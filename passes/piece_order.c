@@ -141,7 +141,7 @@ const Node **order_by_piece(const Graph *graph, const StepRole *roles, Arena *ar
     Sorter sorter = {
         .graph = graph,
         .roles = roles,
-        .is_training = has_backward_pass(graph),
+        .is_training = serves_training(graph),
         .order = ARENA_NEW(arena, const Node *, graph->node_count),
         .done = ARENA_NEW(arena, bool, graph->node_count),
         .next = ARENA_NEW(arena, int, graph->node_count),

@@ -219,7 +219,9 @@ static Variation variation_of(const Node *node, const Variation *variations) {
     static const char *const random[] = {
         "Bernoulli",         "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
         "RandomUniformLike", NULL};
-    if (node->op == OP_INPUT || source_is_among(node, random))
+    if (node->op == OP_INPUT)
+        return variations[node->outputs->id];
+    if (source_is_among(node, random))
         return VARIES_WITH_DATA;
     Variation most = source_is(node, "DequantizeLinear") ? VARIES_WITH_SHAPES : VARIES_NEVER;
     for (int i = 0; i < node->input_count; i++)
@@ -230,6 +232,12 @@ static Variation variation_of(const Node *node, const Variation *variations) {
 }
 
 void find_variations(const Graph *graph, Variation *variations) {
+    for (int i = 0; i < graph->input_count; i++)
+        variations[graph->inputs[i]->id] = VARIES_WITH_DATA;
+    spread_variations(graph, variations);
+}
+
+void spread_variations(const Graph *graph, Variation *variations) {
     for (int n = 0; n < graph->node_count; n++) {
         const Node *node = graph->nodes[n];
         Variation variation = variation_of(node, variations);

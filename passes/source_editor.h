@@ -98,4 +98,7 @@ typedef enum {
 /* Fills an entry for each value. */
 void find_variations(const Graph *graph, Variation *variations);
 
+/* The same, given the entries of the graph's inputs. */
+void spread_variations(const Graph *graph, Variation *variations);
+
 #endif

@@ -12,6 +12,13 @@ bool has_backward_pass(const Graph *graph) {
     return false;
 }
 
+bool serves_training(const Graph *graph) {
+    for (int n = 0; n < graph->node_count; n++)
+        if (graph->nodes[n]->op == OP_VARIABLE)
+            return true;
+    return has_backward_pass(graph);
+}
+
 /* Work on samples may depend on a size or a condition without reading the node that gives it. */
 static bool concerns_samples(const Node *node) {
     return node->state != STATE_REPLICATED || node->op == OP_READ_SIZE || is_control(node->op);
@@ -59,7 +66,7 @@ StepRole *find_step_roles(const Graph *graph, Arena *arena) {
     bool *serves_forward = ARENA_NEW(arena, bool, graph->node_count);
     if (!roles || !is_awaited || !serves_forward)
         return NULL;
-    if (!has_backward_pass(graph))
+    if (!serves_training(graph))
         return roles;
     for (int n = graph->node_count - 1; n >= 0; n--) {
         is_awaited[n] |= concerns_samples(graph->nodes[n]);
@@ -163,7 +170,7 @@ int *find_anchors(const Graph *graph, const StepRole *roles, Arena *arena) {
     Anchoring a = {graph, roles, ARENA_NEW(arena, int, graph->node_count)};
     for (int n = 0; a.anchors && n < graph->node_count; n++)
         a.anchors[n] = n;
-    if (!a.anchors || !has_backward_pass(graph))
+    if (!a.anchors || !serves_training(graph))
         return a.anchors;
     anchor_weights_at_readers(&a);
     if (!list_layers(&a, arena))

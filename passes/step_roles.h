@@ -17,8 +17,11 @@ StepRole *find_step_roles(const Graph *graph, Arena *arena);
 
 bool has_backward_pass(const Graph *graph);
 
+/* Also without one, as in validation. In any other graph, no node has a role. */
+bool serves_training(const Graph *graph);
+
 /* By node: the node of the forward pass whose stage of a pipeline it shares. A gradient stays with
- * its layer, and work on weights with its first reader. Without a backward pass, each node stands
+ * its layer, and work on weights with its first reader. Outside training, each node stands
  * for itself. Null if memory runs out. */
 int *find_anchors(const Graph *graph, const StepRole *roles, Arena *arena);
 

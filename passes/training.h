@@ -37,8 +37,9 @@ typedef enum { NORM_AS_MODEL, NORM_BY_BATCH, NORM_FROZEN } NormMode;
 
 /* What stands for a parameter. */
 typedef struct {
-    Variable *variable; /* null if it stays as it is */
-    Variable *next;     /* of a statistic: its value after this batch */
+    Variable *variable;    /* null if it stays as it is */
+    Variable *next;        /* of a statistic: its value after this batch */
+    const Node *last_norm; /* the last of the nodes that move it */
     /* Of a quantized weight: its node from find_weight_quantizer, and the largest integer if that
      * is below its type's; else 0. */
     const Node *quantizer;

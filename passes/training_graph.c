@@ -70,13 +70,6 @@ bool normalizes_by_batch(const Node *node, NormMode mode) {
     return mode == NORM_AS_MODEL ? as_model : mode == NORM_BY_BATCH;
 }
 
-/* The parameter behind any Identity nodes. */
-static const Value *original_of(const Value *value) {
-    while (value && source_is(value->node, "Identity"))
-        value = source_input(value->node, 0);
-    return value;
-}
-
 static void copy_batch_norm(Copier *copier, const Node *node) {
     Editor *editor = &copier->editor;
     bool by_batch =
@@ -103,10 +96,15 @@ static void copy_batch_norm(Copier *copier, const Node *node) {
         editor->values[node->outputs[i].id] =
             i < made->output_count ? &made->outputs[i] : inputs[NORM_MEAN + (i + 1) % 2];
     for (int i = 1; made && i < made->output_count && copier->stores_statistics; i++) {
-        Variable *next = trainee_of(copier, original_of(node->inputs[NORM_MEAN + i - 1]))->next;
-        Value *value = &made->outputs[i];
-        if (next)
-            editor_append(editor, OP_STORE, &(Attrs){.variable = next}, &value, 1, 0);
+        const Value *statistic = node->inputs[NORM_MEAN + i - 1];
+        const Trainee *trainee = trainee_of(copier, statistic);
+        if (!trainee->next)
+            continue;
+        /* A layer that is called again goes on from here. */
+        Value **value = &editor->values[statistic->id];
+        *value = &made->outputs[i];
+        if (node == trainee->last_norm)
+            editor_append(editor, OP_STORE, &(Attrs){.variable = trainee->next}, value, 1, 0);
     }
 }
 
@@ -183,6 +181,13 @@ static Value *distill(Copier *copier) {
 }
 
 /* ---- The other losses ---- */
+
+/* The value behind any Identity nodes. */
+static const Value *original_of(const Value *value) {
+    while (value && source_is(value->node, "Identity"))
+        value = source_input(value->node, 0);
+    return value;
+}
 
 /* A linear layer leaves its classes on the last axis, where a convolution has them on axis 1. */
 static bool comes_from_linear_layer(const Value *scores) {

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from conftest import device_list, load_arrays, parse_model, relative_error, weft
+from conftest import device_list, load_arrays, model_file, parse_model, relative_error, weft
 from quantized import normal
 from test_training import PLAIN, REFERENCES, TARGETS, initializers, train
 
@@ -117,6 +117,34 @@ def test_the_limit_that_a_refusal_suggests_works(model, batch, loss, strategy, t
     free = train(model, [load_arrays(batch)], *options)
     lean = train(model, [load_arrays(batch)], *options, "--memory-limit", limit)
     np.testing.assert_allclose(lean.losses, free.losses, rtol=1e-5)
+
+
+@pytest.mark.parametrize("limit", ["820K", "1600K"], ids=["no room for all weights", "just room"])
+def test_validation_leaves_the_weights_where_the_steps_need_them(limit, tmp_path):
+    layers = " ".join(f"a{i} = MatMul(h{i}, w{i}) h{i + 1} = Tanh(a{i})" for i in range(6))
+    model = parse_model(
+        f"g (float[N,128] h0) => (float[N,128] h6) {{ {layers} }}",
+        {f"w{i}": normal(128, 128, seed=i) / np.float32(11) for i in range(6)},
+    )
+    batch = {"h0": normal(3, 128), "labels": np.arange(3)}
+    np.savez(tmp_path / "held-out.npz", **batch)
+    options = "--loss", "cross-entropy:labels", "--steps", 2, "--devices", device_list(3)
+    options += "--validation", tmp_path / "held-out.npz"
+    staged = train(model, [batch], *options, "--memory-limit", limit)
+    assert "stages" in staged.messages
+    np.testing.assert_allclose(staged.losses, train(model, [batch], *options).losses, rtol=1e-5)
+
+
+def test_the_first_bad_tensor_is_named_under_the_least_limit(tmp_path):
+    x = PICTURES["x"].copy()
+    x[-1] *= 1e30
+    np.savez(tmp_path / "data.npz", x=x)
+    model = model_file(tower(BLOCKS["residual"], 2), tmp_path)
+    line = "train", model, "--data", tmp_path / "data.npz", *OWN_LOSS, "-o", tmp_path / "out.onnx"
+    refusal = weft(*line, "--memory-limit", "1K", status=1).stderr
+    limit = re.search(r"a memory-limit of (\d+K)", refusal)[1]
+    message = weft(*line, "--memory-limit", limit, status=1).stderr
+    assert 'the first tensor that is not finite is "loss"' in message
 
 
 def test_pieces_hold_one_piece_at_a_time_although_the_loss_counts_all_labels():
