@@ -156,11 +156,35 @@ Executor *session_lend_executor(weft_session *session, int *device_count) {
     return session->compiler.executor;
 }
 
+/* Whether its arenas fit beside its own weights, and beside those of the session's latest plan. */
+static bool fits_beside(const weft_session *session, const Plan *plan, bool *fits, Error *error) {
+    const Compiled *latest = plan_cache_latest(&session->plans);
+    MemoryNeeds own[MAX_DEVICES], others[MAX_DEVICES];
+    if (!plan_needs(plan, own, error) || !plan_needs(latest ? latest->plan : plan, others, error))
+        return false;
+    *fits = true;
+    for (int d = 0; d < session->devices->count; d++) {
+        size_t weights = own[d].weights > others[d].weights ? own[d].weights : others[d].weights;
+        *fits = *fits && weights + own[d].arena <= session->compiler.strategy.limits[d];
+    }
+    return true;
+}
+
+/* For speed where there is room, and else in the graph's order. */
+static Plan *draft_beside(const weft_session *session, const Graph *graph, Error *error) {
+    Plan *plan = plan_draft(session->compiler.executor, graph, (Pace){0}, error);
+    bool fits = false, is_measured = plan && fits_beside(session, plan, &fits, error);
+    if (fits)
+        return plan;
+    plan_free(plan);
+    return is_measured ? plan_draft(session->compiler.executor, graph, (Pace){1}, error) : NULL;
+}
+
 Plan *session_plan(weft_session *session, const Graph *graph, Error *error) {
     const Compiler *compiler = &session->compiler;
-    Plan *plan = graph ? plan_build(compiler->executor, graph, error) : NULL;
-    bool sound =
-        plan && (!compiler->verify || (graph_verify(graph, error) && plan_check(plan, error)));
+    Plan *plan = graph ? draft_beside(session, graph, error) : NULL;
+    bool sound = plan && plan_load(plan, error) &&
+                 (!compiler->verify || (graph_verify(graph, error) && plan_check(plan, error)));
     if (ranks_agree(session->ranks.watch.peers, TOPIC_PLAN, sound, error))
         return plan;
     plan_free(plan);

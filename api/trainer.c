@@ -79,7 +79,8 @@ void weft_trainer_free(weft_trainer *trainer) {
         return;
     routine_release(&trainer->collection);
     routine_release(&trainer->norms);
-    routine_release(&trainer->update);
+    for (int phase = 0; phase < PHASE_END; phase++)
+        routine_release(&trainer->updates[phase]);
     for (int task = TASK_END - 1; task >= 0; task--) {
         weft_session_free(trainer->sessions[task]);
         weft_model_free(trainer->models[task]);
@@ -143,7 +144,8 @@ static bool prepare_routine(weft_trainer *trainer, Routine *routine, Error *erro
     else if (unit && routine == &trainer->norms)
         graph = build_gradient_norms(weights, count, unit, error);
     else if (unit)
-        graph = build_update(weights, count, &trainer->optimizer, unit, error);
+        graph = build_update(weights, count, &trainer->optimizer,
+                             (UpdatePhase)(routine - trainer->updates), unit, error);
     return routine_plan(trainer, routine, graph, error);
 }
 
@@ -272,6 +274,23 @@ static bool measure_gradients(weft_trainer *trainer, double *norm, Error *error)
                 "the gradient of \"%s\" is not finite, or too large to square", bad->initial.name);
 }
 
+static bool has_phase(const weft_trainer *trainer, UpdatePhase phase) {
+    const TrainedWeight *any = trainer->weights;
+    return phase == PHASE_WEIGHT || (phase == PHASE_MOMENTUM ? any->momentum : any->variance);
+}
+
+/* All phases are planned before the first changes anything. */
+static bool run_optimizer(weft_trainer *trainer, const double *dials, Error *error) {
+    for (UpdatePhase phase = 0; phase < PHASE_END; phase++)
+        if (has_phase(trainer, phase) && !prepare_routine(trainer, &trainer->updates[phase], error))
+            return false;
+    for (UpdatePhase phase = 0; phase < PHASE_END; phase++)
+        if (has_phase(trainer, phase) &&
+            !run_in_place(trainer, &trainer->updates[phase], dials, error))
+            return false;
+    return true;
+}
+
 weft_status weft_trainer_update(weft_trainer *trainer) {
     if (!GIVEN(trainer))
         return WEFT_BAD_ARGUMENT;
@@ -295,7 +314,7 @@ weft_status weft_trainer_update(weft_trainer *trainer) {
         [DIAL_MOMENTUM_FACTOR] = 1 / (1 - pow(optimizer->momentum, step)),
         [DIAL_VARIANCE_FACTOR] = 1 / sqrt(1 - pow(optimizer->beta2, step)),
     };
-    if (!run_in_place(trainer, &trainer->update, dials, error))
+    if (!run_optimizer(trainer, dials, error))
         return status_of(false);
     trainer->steps++;
     return WEFT_OK;

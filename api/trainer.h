@@ -1,8 +1,8 @@
 /* What stands behind a weft_trainer.
  *
- * A step is three plans. The first, which a session compiles for each shape of the batch, reads the
- * weights and writes only gradients and next statistics, so it can fail or be repeated without
- * harm. The second gives the gradients' norms, and the third is the optimizer. */
+ * A step has three parts. The first, a plan which a session compiles for each shape of the batch,
+ * reads the weights and writes only gradients and next statistics, so it can fail or be repeated
+ * without harm. The second gives the gradients' norms, and the third is the optimizer. */
 #ifndef WEFT_API_TRAINER_H
 #define WEFT_API_TRAINER_H
 
@@ -55,7 +55,7 @@ struct weft_trainer {
     /* Each is made when it is first needed; those for TASK_BACKWARD at once. */
     weft_model *models[TASK_END];
     weft_session *sessions[TASK_END];
-    Routine collection, norms, update;
+    Routine collection, norms, updates[PHASE_END];
 
     int64_t steps, batches;
     int pending; /* batches whose gradients await an update */

@@ -105,7 +105,7 @@ static bool set_value(weft_trainer *trainer, const weft_binding *binding, Error 
     const Tensor *given = &binding->tensor->tensor;
     if (tensor_bytes(given) == 0)
         return true;
-    if (!trainer->update.plan) {
+    if (!trainer->updates[PHASE_WEIGHT].plan) {
         if (!tensor->own_initial)
             tensor->own_initial = buffer_allocate(tensor_bytes(given));
         if (!tensor->own_initial)

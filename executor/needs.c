@@ -70,6 +70,12 @@ static void add_weights(Survey *survey) {
     }
 }
 
+/* The optimizer's plans share the arena, and compute a weight's new value there. */
+static size_t update_bytes(const Variable *leader) {
+    enum { SCALARS = 2048 };
+    return leader->gradient ? held_bytes(tensor_bytes(&leader->initial.tensor) + SCALARS) : 0;
+}
+
 /* With each come those that it leads, such as the optimizer's state. */
 static void add_variables(const Block *block, MemoryNeeds *needs) {
     for (const VariableUse *use = block->variables; use < block->variables + block->variable_count;
@@ -78,8 +84,12 @@ static void add_variables(const Block *block, MemoryNeeds *needs) {
         while (earlier->variable->leader != use->variable->leader ||
                earlier->storage->device != use->storage->device)
             earlier++;
-        if (earlier == use)
-            needs[use->storage->device].weights += use->variable->leader->group_bytes;
+        if (earlier != use)
+            continue;
+        const Variable *leader = use->variable->leader;
+        MemoryNeeds *own = &needs[use->storage->device];
+        own->weights += leader->group_bytes;
+        own->arena = own->arena > update_bytes(leader) ? own->arena : update_bytes(leader);
     }
 }
 

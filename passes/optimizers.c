@@ -20,9 +20,8 @@ static Value *load(Builder *b, Variable *variable) {
     return b_op(b, OP_VARIABLE, &(Attrs){.variable = variable}, NULL, 0);
 }
 
-static Value *store(Builder *b, Variable *variable, Value *value) {
+static void store(Builder *b, Variable *variable, Value *value) {
     b_node(b, OP_STORE, &(Attrs){.variable = variable}, VALUES(value));
-    return value;
 }
 
 /* Moves the builder to the first device of the set, and takes that out. False if there is none. */
@@ -105,51 +104,71 @@ static Value *times_dial(const Update *update, Value *x, int dial) {
     return b_binary(b, FN_MUL, x, b_reshape(b, b_slice_axis(b, dials, 0, dial, 1), (Shape){0}));
 }
 
-/* Stores, and gives, kept * variable + added * x. */
-static Value *blend(Builder *b, Variable *variable, double kept, Value *x, double added) {
+/* Stores kept * variable + added * x. */
+static void blend(Builder *b, Variable *variable, double kept, Value *x, double added) {
     Value *old = b_with(b, FN_MUL, load(b, variable), kept);
-    return store(b, variable,
-                 b_binary(b, FN_ADD, old, added == 1 ? x : b_with(b, FN_MUL, x, added)));
+    store(b, variable, b_binary(b, FN_ADD, old, added == 1 ? x : b_with(b, FN_MUL, x, added)));
 }
 
-static Value *adam_direction(const Update *update, Value *gradient) {
+static Value *with_decay(const Update *update, Value *direction) {
     Builder *b = update->b;
+    double decay = update->optimizer->weight_decay;
+    if (decay == 0 || update->trained->is_scale)
+        return direction;
+    return b_binary(b, FN_ADD, direction,
+                    b_with(b, FN_MUL, load(b, update->trained->weight), decay));
+}
+
+static Value *load_gradient(const Update *update) {
+    Value *gradient =
+        times_dial(update, load(update->b, update->trained->sum), DIAL_GRADIENT_FACTOR);
+    return update->optimizer->kind == OPTIMIZER_ADAMW ? gradient : with_decay(update, gradient);
+}
+
+static void update_momentum(const Update *update) {
     const Optimizer *o = update->optimizer;
-    Value *square = b_binary(b, FN_MUL, gradient, gradient);
-    Value *mean = blend(b, update->trained->momentum, o->momentum, gradient, 1 - o->momentum);
-    Value *variance = blend(b, update->trained->variance, o->beta2, square, 1 - o->beta2);
-    Value *deviation = times_dial(update, b_unary(b, FN_SQRT, variance), DIAL_VARIANCE_FACTOR);
-    return b_binary(b, FN_DIV, times_dial(update, mean, DIAL_MOMENTUM_FACTOR),
-                    b_with(b, FN_ADD, deviation, o->epsilon));
+    blend(update->b, update->trained->momentum, o->momentum, load_gradient(update),
+          o->kind == OPTIMIZER_SGD ? 1 : 1 - o->momentum);
+}
+
+static void update_variance(const Update *update) {
+    Builder *b = update->b;
+    double beta2 = update->optimizer->beta2;
+    Value *gradient = load_gradient(update);
+    blend(b, update->trained->variance, beta2, b_binary(b, FN_MUL, gradient, gradient), 1 - beta2);
+}
+
+static Value *adam_direction(const Update *update) {
+    Builder *b = update->b;
+    Value *mean = times_dial(update, load(b, update->trained->momentum), DIAL_MOMENTUM_FACTOR);
+    Value *root = b_unary(b, FN_SQRT, load(b, update->trained->variance));
+    Value *deviation = times_dial(update, root, DIAL_VARIANCE_FACTOR);
+    return b_binary(b, FN_DIV, mean, b_with(b, FN_ADD, deviation, update->optimizer->epsilon));
 }
 
 static void update_weight(const Update *update) {
     Builder *b = update->b;
-    const Optimizer *o = update->optimizer;
     const TrainedWeight *trained = update->trained;
-    Value *weight = load(b, trained->weight);
-    Value *direction = times_dial(update, load(b, trained->sum), DIAL_GRADIENT_FACTOR);
-    bool decays = o->weight_decay > 0 && !trained->is_scale;
-    if (decays && o->kind != OPTIMIZER_ADAMW)
-        direction = b_binary(b, FN_ADD, direction, b_with(b, FN_MUL, weight, o->weight_decay));
-    if (o->kind != OPTIMIZER_SGD)
-        direction = adam_direction(update, direction);
-    else if (trained->momentum)
-        direction = blend(b, trained->momentum, o->momentum, direction, 1);
-    if (decays && o->kind == OPTIMIZER_ADAMW)
-        direction = b_binary(b, FN_ADD, direction, b_with(b, FN_MUL, weight, o->weight_decay));
-    weight = b_binary(b, FN_SUB, weight, times_dial(update, direction, DIAL_RATE));
+    Value *direction = trained->variance   ? adam_direction(update)
+                       : trained->momentum ? load(b, trained->momentum)
+                                           : load_gradient(update);
+    if (update->optimizer->kind == OPTIMIZER_ADAMW)
+        direction = with_decay(update, direction);
+    Value *weight =
+        b_binary(b, FN_SUB, load(b, trained->weight), times_dial(update, direction, DIAL_RATE));
     store(b, trained->weight,
           trained->is_scale ? b_with(b, FN_MAX, weight, SMALLEST_SCALE) : weight);
 }
 
-Graph *build_update(const TrainedWeight *weights, int count, const Optimizer *optimizer, Unit *unit,
-                    Error *error) {
+Graph *build_update(const TrainedWeight *weights, int count, const Optimizer *optimizer,
+                    UpdatePhase phase, Unit *unit, Error *error) {
+    static void (*const rules[PHASE_END])(const Update *) = {update_momentum, update_variance,
+                                                             update_weight};
     Builder b;
     start(&b, unit, error);
     Value *dials = b_input(&b, "dials", DTYPE_F64, SHAPE(DIAL_COUNT));
     for (int i = 0; i < count; i++)
         for (DeviceSet holders = weights[i].weight->holders; visit_next(&b, &holders);)
-            update_weight(&(Update){&b, optimizer, &weights[i], dials});
+            rules[phase](&(Update){&b, optimizer, &weights[i], dials});
     return finish(&b);
 }

@@ -109,8 +109,12 @@ Graph *build_collection(const TrainedWeight *weights, int count, const Training 
 /* An output for each weight: the sum of its gradient's squares. */
 Graph *build_gradient_norms(const TrainedWeight *weights, int count, Unit *unit, Error *error);
 
-Graph *build_update(const TrainedWeight *weights, int count, const Optimizer *optimizer, Unit *unit,
-                    Error *error);
+/* Each phase is a graph of its own, which stores one variable for each weight and so needs room for
+ * just one new value at a time. Those whose variables the optimizer lacks are left out. */
+typedef enum { PHASE_MOMENTUM, PHASE_VARIANCE, PHASE_WEIGHT, PHASE_END } UpdatePhase;
+
+Graph *build_update(const TrainedWeight *weights, int count, const Optimizer *optimizer,
+                    UpdatePhase phase, Unit *unit, Error *error);
 
 /* An output for each variable. */
 Graph *build_readout(Variable *const *variables, int count, Unit *unit, Error *error);

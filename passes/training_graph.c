@@ -247,18 +247,15 @@ static Value *add_loss(Copier *copier) {
     return loss->kind == LOSS_DISTILL ? distill(copier) : external_loss(copier, loss->gradients);
 }
 
-static int add_probes(Editor *editor, const Graph *graph, Value **outputs) {
+/* They stand right after the node, so that they keep no tensor alive. */
+static int add_probes(Editor *editor, const Node *node, Value **outputs) {
     int count = 0;
-    for (int n = 0; n < graph->node_count && !editor->failed; n++) {
-        const Node *node = graph->nodes[n];
-        for (const Value *value = node->outputs; value < node->outputs + node->output_count;
-             value++) {
-            if (!is_suspect(value))
-                continue;
-            const char *name = editor_name(editor, value->name, ":finite");
-            outputs[count++] = editor_operator(editor, (SourceNode){name, "IsFinite", "weft", 1},
-                                               name, &editor->values[value->id], 1);
-        }
+    for (const Value *value = node->outputs; value < node->outputs + node->output_count; value++) {
+        if (!is_suspect(value))
+            continue;
+        const char *name = editor_name(editor, value->name, ":finite");
+        outputs[count++] = editor_operator(editor, (SourceNode){name, "IsFinite", "weft", 1}, name,
+                                           &editor->values[value->id], 1);
     }
     return count;
 }
@@ -270,12 +267,15 @@ Graph *build_training_graph(const Training *training, TrainingTask task, Unit *u
                      .stores_statistics = task == TASK_BACKWARD};
     Editor *editor = &copier.editor;
     editor_start(editor, graph, unit, error);
-    for (int n = 0; n < graph->node_count && !editor->failed; n++)
-        copy_node(&copier, graph->nodes[n]);
     Value **outputs = EDITOR_SCRATCH(editor, Value *, 1 + graph->value_count);
+    int probes = 0;
+    for (int n = 0; n < graph->node_count && !editor->failed; n++) {
+        copy_node(&copier, graph->nodes[n]);
+        if (task == TASK_DIAGNOSE && !editor->failed)
+            probes += add_probes(editor, graph->nodes[n], outputs + 1 + probes);
+    }
     if (task == TASK_FORWARD || !outputs)
         return editor_finish(editor, NULL, 0);
     outputs[0] = add_loss(&copier);
-    int probes = task == TASK_DIAGNOSE ? add_probes(editor, graph, outputs + 1) : 0;
     return editor_finish(editor, outputs, 1 + probes);
 }

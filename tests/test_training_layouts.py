@@ -135,6 +135,24 @@ def test_validation_leaves_the_weights_where_the_steps_need_them(limit, tmp_path
     np.testing.assert_allclose(staged.losses, train(model, [batch], *options).losses, rtol=1e-5)
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd"])
+def test_the_suggested_limit_leaves_room_for_the_optimizer(optimizer, tmp_path):
+    model = parse_model(
+        """g (int64[N] x) => (float[N,8] loss) {
+            a = Gather(one, x) b = Gather(two, x) s = Mul(a, b) loss = MatMul(s, w) }""",
+        {"one": normal(2048, 8), "two": normal(2048, 8, seed=1), "w": normal(8, 8)},
+    )
+    batch = {"x": np.arange(2)}
+    np.savez(tmp_path / "data.npz", **batch)
+    options = "--loss", "output:loss", "--optimizer", optimizer, "--steps", 2, "--accumulate", 2
+    options += "--lr", 0.1, "--weight-decay", 0.1
+    files = model_file(model, tmp_path), "--data", tmp_path / "data.npz", "-o", tmp_path / "o.onnx"
+    refusal = weft("train", *files, *options, "--memory-limit", "1K", status=1).stderr
+    limit = re.search(r"a memory-limit of (\d+K)", refusal)[1]
+    lean = train(model, [batch], *options, "--memory-limit", limit)
+    np.testing.assert_allclose(lean.losses, train(model, [batch], *options).losses, rtol=1e-6)
+
+
 def test_the_first_bad_tensor_is_named_under_the_least_limit(tmp_path):
     x = PICTURES["x"].copy()
     x[-1] *= 1e30
