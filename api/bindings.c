@@ -7,6 +7,8 @@
 enum { MAX_LISTED_PORTS = 12 };
 
 static void append_declaration(Text *text, const Port *port) {
+    text_append(text, port->is_optional ? "optional " : "");
+    text_append(text, port->is_sequence ? "sequence of " : "");
     text_append(text, dtype_name(port->dtype));
     for (int axis = 0; axis < port->rank; axis++) {
         text_append(text, axis ? "," : " [");
@@ -118,7 +120,25 @@ static void append_shape_hint(Text *text, const Port *port, const Shape *shape) 
         text_format(text, "; the model wants the channels %s", channels);
 }
 
-static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch, Error *error) {
+int find_bound_input(const Model *model, const weft_binding *binding, Error *error) {
+    int index = find_binding(model->inputs, model->input_count, "input", binding, error);
+    if (index < 0 && names_initializer(model, binding->name))
+        error_set(error, STATUS_BAD_INPUT,
+                  "\"%s\" is an initializer, which weft takes as fixed; to feed it, leave it "
+                  "only among the model's inputs",
+                  binding->name);
+    return index;
+}
+
+bool fail_missing_input(const Model *model, const Port *port, Error *error) {
+    return fail_listing("missing", port->name, "input", model->inputs, model->input_count, error);
+}
+
+bool check_input(const Port *port, const weft_tensor *given, bool any_batch, Error *error) {
+    const Tensor *tensor = &given->tensor;
+    if (given->is_sequence)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "input \"%s\" is a sequence, but the model expects a tensor", port->name);
     bool fits = shape_fits(port, &tensor->shape) ||
                 (any_batch && other_batch_axis(port, &tensor->shape) != NO_AXIS);
     if (fits && (port->dtype == DTYPE_NONE || port->dtype == tensor->dtype))
@@ -136,14 +156,15 @@ static bool check_tensor(const Port *port, const Tensor *tensor, bool any_batch,
 
 static bool bind_input(const Model *model, const weft_binding *binding, bool needs_data, Feed *feed,
                        Error *error) {
-    int index = find_binding(model->inputs, model->input_count, "input", binding, error);
-    if (index < 0 && names_initializer(model, binding->name))
-        return FAIL(error, STATUS_BAD_INPUT,
-                    "\"%s\" is an initializer, which weft takes as fixed; to feed it, leave it "
-                    "only among the model's inputs",
-                    binding->name);
+    int index = find_bound_input(model, binding, error);
     if (index < 0)
         return false;
+    if (model->inputs[index].is_sequence &&
+        (needs_data || weft_sequence_length(binding->tensor) >= 0))
+        return FAIL(
+            error, STATUS_UNSUPPORTED,
+            "input \"%s\" is a sequence; such a model can be run and inspected, but no more",
+            binding->name);
     if (feed->types[index].dtype != DTYPE_NONE)
         return FAIL(error, STATUS_BAD_INPUT, "input \"%s\" is given twice", binding->name);
     const Tensor *tensor = binding->tensor ? &binding->tensor->tensor : NULL;
@@ -152,7 +173,7 @@ static bool bind_input(const Model *model, const weft_binding *binding, bool nee
     feed->types[index] = (Type){.dtype = tensor->dtype, .shape = tensor->shape};
     /* An empty tensor has all of its elements, wherever it points. */
     feed->data[index] = tensor->data || tensor_bytes(tensor) > 0 ? tensor->data : tensor;
-    return check_tensor(&model->inputs[index], tensor, feed->any_batch, error);
+    return check_input(&model->inputs[index], binding->tensor, feed->any_batch, error);
 }
 
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
@@ -164,8 +185,7 @@ bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count,
             return false;
     for (int i = 0; i < model->input_count; i++)
         if (feed->types[i].dtype == DTYPE_NONE)
-            return fail_listing("missing", model->inputs[i].name, "input", model->inputs,
-                                model->input_count, error);
+            return fail_missing_input(model, &model->inputs[i], error);
     return true;
 }
 

@@ -27,6 +27,15 @@ bool feed_fits(const Feed *key, const Feed *feed, int count);
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
                  Feed *feed, Error *error);
 
+/* The index of the model's input for this binding, or -1. */
+int find_bound_input(const Model *model, const weft_binding *binding, Error *error);
+
+/* That it is a tensor of the port's type and shape. */
+bool check_input(const Port *port, const weft_tensor *given, bool any_batch, Error *error);
+
+/* Returns false. */
+bool fail_missing_input(const Model *model, const Port *port, Error *error);
+
 /* The one fixed axis in which the shape differs from the port's, if all else fits; or NO_AXIS. */
 int other_batch_axis(const Port *port, const Shape *shape);
 

@@ -98,6 +98,9 @@ static bool take_output(CallerMemory *memory, const weft_binding *output,
         return true;
     if (!tensor->tensor.data && tensor->capacity > 0)
         return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" has no data", output->name);
+    if (tensor->is_sequence)
+        return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" cannot be written to a sequence",
+                    output->name);
     if (tensor->is_read_only)
         return FAIL(error, STATUS_BAD_ARGUMENT, "the tensor for output \"%s\" is read-only",
                     output->name);

@@ -16,7 +16,7 @@ static bool is_given(const Port *port, const weft_binding *inputs, size_t count)
 
 /* A tensor that fits the port. False if the port leaves some of its type open. */
 static bool imagine_tensor(const Port *port, Tensor *tensor) {
-    bool fixed = port->dtype != DTYPE_NONE && port->rank >= 0;
+    bool fixed = port_is_tensor(port) && port->dtype != DTYPE_NONE && port->rank >= 0;
     *tensor = (Tensor){port->dtype != DTYPE_NONE ? port->dtype : DTYPE_F32,
                        {(int)max_int(port->rank, 0)}};
     for (int axis = 0; axis < port->rank; axis++) {
@@ -47,14 +47,18 @@ static bool bind_some_inputs(const Model *model, const weft_binding *inputs, siz
     if (!feed->types || !feed->data || !all || !imagined || !open)
         return FAIL_MEMORY(error);
     size_t total = 0;
-    for (; total < count; total++) {
-        if (inputs[total].tensor && inputs[total].tensor->is_on_gpu)
+    for (size_t i = 0; i < count; i++) {
+        int index = find_bound_input(model, &inputs[i], error);
+        if (index < 0)
+            return false;
+        if (inputs[i].tensor && inputs[i].tensor->is_on_gpu)
             return FAIL(error, STATUS_BAD_ARGUMENT,
                         "weft_model_describe takes tensors on the host, or shapes without data");
-        all[total] = inputs[total];
+        if (port_is_tensor(&model->inputs[index]))
+            all[total++] = inputs[i];
     }
     for (int i = 0; i < model->input_count; i++) {
-        if (is_given(&model->inputs[i], inputs, count))
+        if (is_given(&model->inputs[i], all, total))
             continue;
         open[i] = !imagine_tensor(&model->inputs[i], &imagined[i].tensor);
         all[total++] = (weft_binding){model->inputs[i].name, &imagined[i]};
@@ -122,8 +126,8 @@ static void describe_opsets(Json *json, const Model *model, const Declarations *
 }
 
 static const char *port_type_name(const Port *port, const Declarations *declarations) {
-    if (port->kind != KIND_TENSOR)
-        return port->kind == KIND_SEQUENCE ? "sequence" : "optional";
+    if (!port_is_tensor(port))
+        return port->is_optional ? "optional" : "sequence";
     DType dtype = declared_dtype(declarations, port->name);
     return dtype != DTYPE_NONE ? onnx_type_name(dtype) : NULL;
 }

@@ -38,6 +38,10 @@ struct weft_tensor {
     char device[16];
     void *stream;
 
+    bool is_sequence; /* then `tensor` is all zero */
+    weft_tensor **items;
+    size_t length;
+
     bool is_read_only;
     atomic_int other_holders;     /* beyond the first: runs, and DLPack tensors made of it */
     void (*release)(void *owner); /* gives the data back to its owner; may be null */
@@ -49,6 +53,9 @@ weft_tensor *tensor_retain(const weft_tensor *tensor);
 
 /* A handle for a tensor on the host; null if memory runs out. */
 weft_tensor *tensor_handle(const Tensor *tensor, bool owns_data);
+
+/* An empty sequence with room for so many items, which it will free; null if memory runs out. */
+weft_tensor *sequence_handle(size_t capacity);
 
 struct weft_model {
     Model *model;

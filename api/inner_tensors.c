@@ -119,11 +119,18 @@ static bool fail_with_hint(Selection *selection, const char *name, Error *error)
     return false;
 }
 
+static bool is_output(const Model *model, const char *name) {
+    for (int i = 0; i < model->output_count; i++)
+        if (strcmp(model->outputs[i].name, name) == 0)
+            return true;
+    return false;
+}
+
 static bool select_name(Selection *selection, const char *name, Error *error) {
     if (!name)
         return FAIL(error, STATUS_BAD_ARGUMENT, "the name of an output is null");
     const Place *place = name_find(&selection->places, name);
-    if (place && !is_tappable(place->value))
+    if (place && !is_tappable(place->value) && !is_output(selection->model, name))
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: \"%s\" is no tensor that a run computes, but a sequence, an optional or a "
                     "result of training",

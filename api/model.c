@@ -133,8 +133,16 @@ const char *weft_port_name(const weft_port *port) {
     return port ? port->name : "";
 }
 
+int weft_port_is_sequence(const weft_port *port) {
+    return port && port->is_sequence;
+}
+
+int weft_port_is_optional(const weft_port *port) {
+    return port && port->is_optional;
+}
+
 weft_type weft_port_type(const weft_port *port) {
-    return port && port->kind == KIND_TENSOR ? (weft_type)port->dtype : WEFT_UNDEFINED;
+    return port ? (weft_type)port->dtype : WEFT_UNDEFINED;
 }
 
 int64_t weft_port_rank(const weft_port *port) {

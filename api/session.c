@@ -2,6 +2,7 @@
 #include "api/session.h"
 
 #include "api/caller_memory.h"
+#include "api/compound_ports.h"
 #include "api/describe.h"
 #include "api/notes.h"
 #include "api/plan_cache.h"
@@ -18,10 +19,11 @@
 enum { RESERVE_STEPS = 64 };
 
 struct weft_session {
-    RunQueue *queue; /* of the started runs */
-    Turn turn;       /* guards everything below */
-    weft_model *model;
-    SessionRanks ranks; /* cancelling through its watch needs no turn */
+    RunQueue *queue;       /* of the started runs */
+    Turn turn;             /* guards everything below */
+    weft_model *model;     /* whose ports are all tensors */
+    const Model *declared; /* the caller's, which that one is or holds */
+    SessionRanks ranks;    /* cancelling through its watch needs no turn */
     DeviceList own_devices;
     DeviceList *devices; /* its own, or with the executor another session's */
     Compiler compiler;
@@ -82,6 +84,11 @@ static bool start_executor(weft_session *session, const weft_options *options, E
     if (!opened || !model_check_support(compiler->model, error) ||
         !strategy_read(&compiler->strategy, options, compiler->model, list, &session->arena, error))
         return false;
+    if (session->declared != compiler->model &&
+        (compiler->strategy.rebatch || session->ranks.feeds_shares))
+        return FAIL(error, STATUS_UNSUPPORTED,
+                    "%s: its inputs and outputs must be tensors to be cut into samples, as %s does",
+                    compiler->model->path, compiler->strategy.rebatch ? "rebatch" : "feed=share");
     if (!caller_memory_create(&session->memory, compiler->model, list,
                               peers || compiler->strategy.rebatch, &session->arena, error))
         return false;
@@ -104,9 +111,10 @@ static bool start_executor(weft_session *session, const weft_options *options, E
 static bool set_up(weft_session *session, const weft_model *model, const weft_options *options,
                    Error *error) {
     SessionRanks *ranks = &session->ranks;
-    session->model = model ? model_retain(model) : NULL;
+    session->model = model ? model_with_tensor_ports(model, error) : NULL;
+    session->declared = model ? model->model : NULL;
     bool ok = (model || FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_create: model is null")) &&
-              read_options(session, options, error);
+              session->model && read_options(session, options, error);
     ok = agree_on_setting(ranks, ok, session->compiler.model, options, session_keys, error) && ok &&
          start_executor(session, options, error);
     if (!agree_on_executor(ranks, ok, &session->compiler, &session->arena, error))
@@ -455,11 +463,17 @@ bool session_run(weft_session *session, const RunRequest *request) {
     bool timed = !watch->is_for_one_call || read_timeout(request->options, watch, error);
     watch->withdrawn = request->withdrawn;
     begin_call(session);
-    bool fed = timed && take_request(session, request, error);
+    FlatCall call = {0};
+    RunRequest flat = *request;
+    bool fed = timed && flat_call_begin(&call, session->declared, model, &flat, error) &&
+               take_request(session, &flat, error);
     bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
                fed &&
-               (request->only_plans ? find_plan(session, error) != NULL
-                                    : run(session, request->outputs, request->output_count, error));
+               (request->only_plans
+                    ? find_plan(session, error) != NULL
+                    : run(session, flat.outputs, flat.output_count, error) &&
+                          flat_call_deliver(&call, request->outputs, request->output_count, error));
+    flat_call_release(&call);
     watch->withdrawn = NULL;
     watch->timeout = usual_timeout;
     watch->is_for_one_call = false;
@@ -539,15 +553,19 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
     if (!turn_take(&session->turn, thread_error()))
         return status_of(false);
     watch_start(&ranks->watch);
-    bool fed =
-        (input_count == 0 || GIVEN_TO(format.name, inputs)) &&
-        options_check(options, (const char *const[]){"after", NULL}, error) &&
-        find_stage(option_text(options, "after"), &stage, error) &&
-        bind_inputs(model, inputs, input_count, false, &session->feed, error) &&
-        caller_memory_begin(&session->memory, inputs, input_count, NULL, 0, &session->feed, error);
+    FlatCall call = {0};
+    RunRequest flat = {inputs, input_count};
+    bool fed = (input_count == 0 || GIVEN_TO(format.name, inputs)) &&
+               options_check(options, (const char *const[]){"after", NULL}, error) &&
+               find_stage(option_text(options, "after"), &stage, error) &&
+               flat_call_begin(&call, session->declared, model, &flat, error) &&
+               bind_inputs(model, flat.inputs, flat.input_count, false, &session->feed, error) &&
+               caller_memory_begin(&session->memory, flat.inputs, flat.input_count, NULL, 0,
+                                   &session->feed, error);
     bool printed = agree_on_inputs(ranks, TOPIC_INSPECT, fed, model, &session->feed, error) &&
                    write_stage(session, stage, format, &listing, error);
     printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
+    flat_call_release(&call);
     caller_memory_end(&session->memory);
     turn_give(&session->turn);
     return give_text(&listing, printed, text);

@@ -74,7 +74,8 @@ typedef struct weft_options weft_options;
 
 /* The numbers are ONNX's. */
 typedef enum weft_type {
-    WEFT_UNDEFINED = 0, /* of a port: not a tensor, or of a type that weft lacks */
+    WEFT_UNDEFINED =
+        0, /* of a sequence, or of a port whose type is unstated or one that weft lacks */
     WEFT_FLOAT32 = 1,
     WEFT_UINT8 = 2,
     WEFT_INT8 = 3,
@@ -143,6 +144,23 @@ typedef struct weft_binding {
     const char *name;
     weft_tensor *tensor;
 } weft_binding;
+
+/* ---- Sequences and optionals ----
+ *
+ * A weft_tensor handle may stand for a sequence of tensors. It is bound and freed like any other.
+ * An optional is what it holds. An empty one is a null tensor, and as an input it may be left out.
+ */
+
+/* It holds the items, so the caller may free them. A run takes items on the host. */
+WEFT_API weft_status weft_sequence_create(weft_tensor *const *items, size_t count,
+                                          weft_tensor **sequence);
+
+/* -1 for what is not a sequence. */
+WEFT_API int64_t weft_sequence_length(const weft_tensor *sequence);
+
+/* One more hold on an item, which the caller frees. */
+WEFT_API weft_status weft_sequence_item(const weft_tensor *sequence, size_t index,
+                                        weft_tensor **item);
 
 /* ---- DLPack: tensors of other libraries, without a copy ---- */
 
@@ -215,6 +233,9 @@ WEFT_API const weft_port *weft_model_input(const weft_model *model, size_t index
 WEFT_API const weft_port *weft_model_output(const weft_model *model, size_t index);
 
 WEFT_API const char *weft_port_name(const weft_port *port);
+/* 1 or 0, and both may hold. The type and the shape are then those of the tensors inside. */
+WEFT_API int weft_port_is_sequence(const weft_port *port);
+WEFT_API int weft_port_is_optional(const weft_port *port);
 WEFT_API weft_type weft_port_type(const weft_port *port);
 /* -1 where the model leaves the rank, or the dimension, open. */
 WEFT_API int64_t weft_port_rank(const weft_port *port);
@@ -359,6 +380,7 @@ WEFT_API void weft_session_free(weft_session *session);
  * caller frees. Otherwise the result is written to that tensor, which takes its shape; it must have
  * the result's type, and must have been made with at least as many elements. A name may repeat
  * where its tensors are null: each is then a hold on one result, and is freed by itself.
+ * An output that is a sequence or an optional must come with a null tensor.
  * The first run with new input shapes builds a plan, and the first of all prepares the weights.
  * A row count that keeps changing, as of a list of targets, soon gets one plan for all its values.
  * Calls from several threads take turns, and none starves. After a failure the session stays

@@ -1,6 +1,7 @@
 /* Walks a source graph and lowers each node with its operator's function. */
 #include "onnx/model.h"
 #include "onnx/operators.h"
+#include "onnx/subgraph.h"
 #include "onnx/watcher.h"
 
 #include <string.h>
@@ -9,7 +10,7 @@
 enum { MAX_SWITCH_STEPS = 16 };
 
 /* One call of model_lower. */
-typedef struct {
+typedef struct Job {
     const Model *model;
     const Type *types;
     const void *const *contents;
@@ -20,15 +21,9 @@ typedef struct {
     NameTable operators;
     bool *needed; /* the inputs that are replaced by their contents */
     bool again;   /* the attempt failed for want of contents that the next one will have */
+    bool trains;
+    int64_t repetition_effort;
 } Job;
-
-/* A core graph under construction: the main one, or a branch. */
-typedef struct Frame {
-    Job *job;
-    Builder *b;
-    const struct Frame *outer;
-    Value *const *captured; /* the outer values behind a branch's inputs */
-} Frame;
 
 static void *scratch_array(const Frame *frame, size_t count, size_t size) {
     void *array = arena_array(&frame->job->scratch, count, size);
@@ -145,7 +140,7 @@ void inline_graph(Lowering *l, const Graph *graph, const Operand *inputs, Operan
     lower_graph(l->frame, graph, inputs, outputs);
 }
 
-/* Lowers a source graph as the whole of the frame's core graph. */
+/* Lowers the model's graph as the whole of the frame's. */
 static Graph *finish_frame(const Frame *frame, const Graph *graph, const Operand *inputs) {
     Builder *b = frame->b;
     Operand *outputs = scratch_array(frame, (size_t)graph->output_count, sizeof *outputs);
@@ -153,90 +148,26 @@ static Graph *finish_frame(const Frame *frame, const Graph *graph, const Operand
         lower_graph(frame, graph, inputs, outputs);
     for (int i = 0; outputs && i < graph->output_count && !b->failed; i++) {
         Value *tensor = operand_tensor(b, &outputs[i]);
-        if (tensor)
+        const Port *port = &frame->job->model->outputs[i];
+        if (tensor && !outputs[i].present)
             b_output(b, tensor);
-        else
-            b_fail(b, STATUS_UNSUPPORTED, "the output \"%s\" is not a tensor",
-                   graph->outputs[i]->name);
+        else if (port_is_tensor(port))
+            b_fail(b, STATUS_BAD_MODEL, "the output \"%s\" is not declared as a%s, but is one",
+                   port->name, outputs[i].sequence ? " sequence" : "n optional");
     }
     return builder_finish(b);
 }
 
-/* ---- Branches ---- */
-
-bool branch_copies(const Value *value) {
-    return value->frozen && (value->node->op == OP_PARAMETER || value->node->op == OP_CONSTANT ||
-                             shape_elements(&value->type.shape) <= MAX_BOUND_ELEMENTS);
+bool lowering_restarts(const Lowering *l) {
+    return l->frame->job->again;
 }
 
-static Value *enter_branch(const Frame *branch, Value *outer) {
-    Builder *b = branch->b;
-    if (b->failed)
-        return outer;
-    if (!branch_copies(outer)) {
-        int index = 0;
-        while (branch->captured[index] != outer)
-            index++;
-        return b->graph->inputs[index];
-    }
-    if (outer->node->op == OP_PARAMETER)
-        return b_parameter(b, outer->node->attrs.parameter);
-    const void *data = b_known(branch->outer->b, outer);
-    if (!data)
-        return b_fail(b, STATUS_INTERNAL, "a captured constant cannot be computed");
-    return b_constant(b, dtype_of(outer), shape_of(outer), data);
+bool lowering_trains(const Lowering *l) {
+    return l->frame->job->trains;
 }
 
-static Operand capture_operand(const Frame *branch, const Operand *outer) {
-    if (!outer || outer->parameter)
-        return (Operand){.parameter = outer ? outer->parameter : NULL};
-    if (outer->tensor)
-        return (Operand){.tensor = enter_branch(branch, outer->tensor)};
-    if (!outer->sequence)
-        return (Operand){0};
-    Sequence *sequence = scratch_array(branch, 1, sizeof *sequence);
-    Value **items = scratch_array(branch, (size_t)outer->sequence->length, sizeof *items);
-    if (!sequence || !items)
-        return (Operand){0};
-    *sequence = (Sequence){outer->sequence->length, items};
-    for (int i = 0; i < sequence->length; i++)
-        items[i] = enter_branch(branch, outer->sequence->items[i]);
-    return (Operand){.sequence = sequence};
-}
-
-static Graph *failed_branch(Lowering *l, const Error *error) {
-    bool deferrable = error->status != STATUS_NO_MEMORY && error->status != STATUS_INTERNAL;
-    if (!deferrable || l->frame->job->again) {
-        b_fail(l->b, error->status, "%s", error->message);
-        return NULL;
-    }
-    Unit *unit = l->b->unit;
-    Graph *graph = graph_create(unit, l->b->error);
-    if (graph)
-        graph->failure = arena_string(&unit->arena, error->message);
-    if (graph && graph->failure)
-        return graph;
-    b_fail_memory(l->b);
-    return NULL;
-}
-
-Graph *lower_branch(Lowering *l, const Graph *graph, Value *const *captured, int captured_count) {
-    if (l->b->failed)
-        return NULL;
-    Error error;
-    error_clear(&error);
-    Builder b;
-    builder_start(&b, l->b->unit, &error);
-    b.share = true;
-    Frame branch = {l->frame->job, &b, l->frame, captured};
-    for (int i = 0; i < captured_count; i++)
-        b_input(&b, captured[i]->name, dtype_of(captured[i]), shape_of(captured[i]));
-    b.origins = l->b->origins;
-    Operand *inputs = scratch_array(&branch, (size_t)graph->input_count, sizeof *inputs);
-    for (int i = 0; inputs && i < graph->input_count; i++)
-        inputs[i] = capture_operand(&branch, input_operand(l, l->input_count + i));
-    Graph *lowered = finish_frame(&branch, graph, inputs);
-    return lowered ? lowered : failed_branch(l, &error);
+int64_t *repetition_effort(const Lowering *l) {
+    return &l->frame->job->repetition_effort;
 }
 
 /* ---- Inputs whose contents shape the graph ---- */
@@ -268,8 +199,8 @@ static const bool *find_ancestors(const Frame *frame, const Value *value) {
             break;
         bool *outer =
             scratch_array(frame, (size_t)frame->outer->b->graph->node_count, sizeof *outer);
-        for (int i = 0; outer && i < graph->input_count; i++)
-            outer[frame->captured[i]->node->id] |= marked[graph->inputs[i]->node->id];
+        for (int i = frame->carried; outer && i < graph->input_count; i++)
+            outer[frame->captured.at[i]->node->id] |= marked[graph->inputs[i]->node->id];
         marked = outer;
         frame = frame->outer;
     }
@@ -350,10 +281,14 @@ static Graph *attempt(Job *job, Unit *unit, Error *error) {
     for (int i = 0; inputs && i < model->input_count; i++)
         inputs[i].tensor =
             b_input(&b, model->inputs[i].name, job->types[i].dtype, job->types[i].shape);
-    for (int i = 0; inputs && job->contents && i < model->input_count; i++)
+    for (int i = 0; inputs && job->contents && i < model->input_count; i++) {
+        const Type *type = &job->types[i];
+        job->needed[i] |=
+            model->inputs[i].is_layout && job->contents[i] && shape_is_static(&type->shape);
         if (job->needed[i] && job->contents[i])
-            inputs[i].tensor =
-                b_constant(&b, job->types[i].dtype, job->types[i].shape, job->contents[i]);
+            inputs[i].tensor = b_constant(&b, type->dtype, type->shape, job->contents[i]);
+    }
+    job->repetition_effort = 0;
     return finish_frame(&frame, model->graph, inputs);
 }
 
@@ -362,6 +297,8 @@ static Graph *run_job(Job *job, Unit *unit, bool *needed, Error *error) {
     job->operators.arena = &job->scratch;
     job->needed = ARENA_NEW(&job->scratch, bool, input_count);
     job->again = (job->needed && index_operators(&job->operators)) || FAIL_MEMORY(error);
+    for (int i = 0; i < job->model->graph->node_count; i++)
+        job->trains |= job->model->graph->nodes[i]->op == OP_VARIABLE;
     Graph *graph = NULL;
     while (job->again) {
         job->again = false;

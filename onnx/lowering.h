@@ -10,9 +10,13 @@
 
 #include <inttypes.h>
 
+/* A list of items, or with `shapes` a packed one (onnx/sequences.h). */
 typedef struct {
     int length;
     Value **items;
+    Value *elements; /* a vector: those of all the items, one after the other */
+    Value *shapes;   /* int64 [items, 1 + rank]: the rank and the dimensions of each */
+    Shape item;      /* what is known of every item's shape */
 } Sequence;
 
 /* What a source value has become. All is null for an empty optional. */
@@ -20,6 +24,7 @@ typedef struct {
     Value *tensor;
     const Parameter *parameter; /* it enters the graph at its first use */
     const Sequence *sequence;
+    Value *present; /* a bool scalar, if only the run tells whether this optional is empty */
 } Operand;
 
 /* One source node on its way into the core graph. */
@@ -158,11 +163,13 @@ Operand *subgraph_inputs(Lowering *l, const Graph *graph);
 /* Lowers a subgraph in place. `inputs` and `outputs` match its own. */
 void inline_graph(Lowering *l, const Graph *graph, const Operand *inputs, Operand *outputs);
 
-/* Lowers a subgraph whose inputs are the node's captures as a graph of its own, which takes
- * `captured`. One that does not fit these shapes has its `failure` set. */
-Graph *lower_branch(Lowering *l, const Graph *graph, Value *const *captured, int captured_count);
+/* Whether the lowering will start again, so that this attempt should just fail. */
+bool lowering_restarts(const Lowering *l);
 
-/* Whether a branch makes its own copy of this outer value, so that it stays frozen there. */
-bool branch_copies(const Value *value);
+/* Whether the model is being trained. */
+bool lowering_trains(const Lowering *l);
+
+/* What the model's loops have cost so far (onnx/repetition.c). */
+int64_t *repetition_effort(const Lowering *l);
 
 #endif

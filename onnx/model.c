@@ -46,23 +46,29 @@ static bool read_port(Loader *loader, const Onnx__ValueInfoProto *proto, Port *p
     *port = open_port(keep_name(loader, NULL, proto->name));
     if (!port->name)
         return false;
-    switch (proto->type ? proto->type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
-    case ONNX__TYPE_PROTO__VALUE__NOT_SET:
-        return true;
-    case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE:
-        return read_tensor_port(loader, proto->type->tensor_type, port);
-    case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
-        port->kind = KIND_SEQUENCE;
-        port->unsupported = "a sequence as an input or output";
-        return true;
-    case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
-        port->kind = KIND_OPTIONAL;
-        port->unsupported = "an optional as an input or output";
-        return true;
-    default:
-        port->unsupported = "a map, a sparse tensor or an opaque value as an input or output";
-        return true;
-    }
+    const Onnx__TypeProto *type = proto->type;
+    port->is_optional = type && type->value_case == ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE;
+    if (port->is_optional)
+        type = type->optional_type->elem_type;
+    port->is_sequence = type && type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE;
+    if (port->is_sequence)
+        type = type->sequence_type->elem_type;
+    if (type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return read_tensor_port(loader, type->tensor_type, port);
+    if (type && type->value_case != ONNX__TYPE_PROTO__VALUE__NOT_SET)
+        port->unsupported = "a map, a sparse tensor, an opaque value or a nested sequence as an "
+                            "input or output";
+    return true;
+}
+
+/* For an output whose type the file leaves out. */
+static bool is_made_as_sequence(const Value *value) {
+    static const char *const makers[] = {"SequenceConstruct", "SequenceEmpty", "SequenceErase",
+                                         "SequenceInsert",    "SequenceMap",   "SplitToSequence"};
+    for (int i = 0; value->node->op == OP_SOURCE && i < COUNT_OF(makers); i++)
+        if (strcmp(value->node->attrs.source->op_type, makers[i]) == 0)
+            return !*value->node->attrs.source->domain;
+    return false;
 }
 
 static bool read_ports(Loader *loader, const Onnx__GraphProto *proto, Model *model) {
@@ -77,13 +83,20 @@ static bool read_ports(Loader *loader, const Onnx__GraphProto *proto, Model *mod
         Value *value = graph->inputs[model->input_count];
         if (strcmp(proto->input[i]->name, value->name) != 0)
             continue; /* it has an initializer */
-        if (!read_port(loader, proto->input[i], &inputs[model->input_count]))
+        Port *port = &inputs[model->input_count++];
+        if (!read_port(loader, proto->input[i], port))
             return false;
-        value->type.kind = inputs[model->input_count++].kind;
+        value->type.kind = port->is_optional   ? KIND_OPTIONAL
+                           : port->is_sequence ? KIND_SEQUENCE
+                                               : KIND_TENSOR;
     }
-    for (; model->output_count < graph->output_count; model->output_count++)
-        if (!read_port(loader, proto->output[model->output_count], &outputs[model->output_count]))
+    for (int i = 0; i < graph->output_count; i++) {
+        if (!read_port(loader, proto->output[i], &outputs[i]))
             return false;
+        outputs[i].is_sequence |=
+            outputs[i].dtype == DTYPE_NONE && is_made_as_sequence(graph->outputs[i]);
+    }
+    model->output_count = graph->output_count;
     return true;
 }
 

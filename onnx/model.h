@@ -5,16 +5,21 @@
 #include "graph/annotation.h"
 #include "graph/source.h"
 
-/* An input or output as the model declares it. */
+/* An input or output as the model declares it. The type and shape of a sequence are its items'. */
 typedef struct weft_port {
     const char *name;
-    ValueKind kind;
+    bool is_sequence, is_optional;
+    bool is_layout;                 /* of another port (api/compound_ports.h) */
     DType dtype;                    /* DTYPE_NONE if it is unstated or one that weft lacks */
     int rank;                       /* -1 if open */
     int64_t dim[MAX_RANK];          /* -1 if open */
     const char *dim_name[MAX_RANK]; /* "" if there is none */
     const char *unsupported;        /* what weft lacks to hold it, such as "string"; or null */
 } Port;
+
+static inline bool port_is_tensor(const Port *port) {
+    return !port->is_sequence && !port->is_optional;
+}
 
 /* Immutable once loaded. It owns everything that it points to. */
 typedef struct {
@@ -68,7 +73,8 @@ bool model_check_support(const Model *model, Error *error);
 enum { MAX_BOUND_ELEMENTS = 64 };
 
 /* The core graph, in `unit`, for inputs of these types, whose run-time sizes are the unit's. It has
- * the model's inputs and outputs in order, and borrows from the model. The unit needs an evaluator.
+ * the model's inputs, which must be tensors, and those of its outputs that are, in order. It
+ * borrows from the model. The unit needs an evaluator.
  *
  * Some operands shape the graph itself, such as the axes of a reduction. Where one follows from
  * small inputs, their `contents` are copied into the graph as constants and `needed` is true for

@@ -24,12 +24,14 @@ enum { NEWEST_OPSET = 27 };
     X(group_query)           \
     X(indexing)              \
     X(linear_attention)      \
+    X(loop)                  \
     X(loss)                  \
     X(matmul)                \
     X(movement)              \
     X(normalization)         \
     X(optimizer_steps)       \
     X(pooling)               \
+    X(ports)                 \
     X(qlinear)               \
     X(quantization)          \
     X(recurrent)             \

@@ -255,13 +255,22 @@ static Value *add_input(Scope *scope, const char *name) {
     return kept ? add_source(scope, OP_INPUT, &(Attrs){0}, kept) : NULL;
 }
 
-static bool add_declared_input(Scope *scope, const char *name) {
+static bool is_declared_vector(const Onnx__TypeProto *type) {
+    return type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE &&
+           type->tensor_type->shape && type->tensor_type->shape->n_dim == 1;
+}
+
+static bool add_declared_input(Scope *scope, const Onnx__ValueInfoProto *proto) {
+    const char *name = or_empty(proto->name);
     if (!*name)
         return FAIL(scope->loader->error, STATUS_BAD_MODEL, "an input has no name");
     const Definition *earlier = find(scope, name);
     if (earlier && earlier->value->node->op == OP_PARAMETER)
         return true;
     Value *value = add_input(scope, name);
+    /* It is the shape in which a Loop's body gets the trip and the condition. */
+    if (value && is_declared_vector(proto->type))
+        value->node->attrs.shape = SHAPE(1);
     return value && define(scope, name, (Definition){.value = value});
 }
 
@@ -295,7 +304,7 @@ static bool fill_graph(Scope *scope, const Onnx__GraphProto *proto, const Captur
     for (size_t i = 0; i < proto->n_initializer; i++)
         ok = ok && add_initializer(scope, proto->initializer[i]);
     for (size_t i = 0; i < proto->n_input; i++)
-        ok = ok && add_declared_input(scope, or_empty(proto->input[i]->name));
+        ok = ok && add_declared_input(scope, proto->input[i]);
     Pending *nodes;
     ok = ok && declare_nodes(scope, proto->node, proto->n_node, &nodes) &&
          add_captures(scope, captures) && add_nodes(scope, nodes, proto->n_node);

@@ -34,13 +34,22 @@ int branch_count(const Node *node) {
     return is_sound ? 2 : 0;
 }
 
+/* What the value passes on, or for a Loop's state its first value; else null. */
+static const Value *same_kind_as(const Value *value) {
+    static const char *const carriers[] = {"Identity", "OptionalGetElement", NULL};
+    const Node *node = value->node;
+    int first = 2 + (int)(value - node->outputs);
+    if (source_is(node, "Loop") && first < node->input_count - node->attrs.source->capture_count)
+        return node->inputs[first];
+    return source_is_among(node, carriers) ? source_input(node, 0) : NULL;
+}
+
 static bool may_be_sequence(const Value *value) {
     static const char *const makers[] = {
         "Optional",       "SequenceConstruct", "SequenceEmpty",   "SequenceErase",
         "SequenceInsert", "SequenceMap",       "SplitToSequence", NULL};
-    static const char *const carriers[] = {"Identity", "OptionalGetElement", NULL};
-    while (source_is_among(value->node, carriers) && source_input(value->node, 0))
-        value = value->node->inputs[0];
+    for (const Value *earlier; (earlier = same_kind_as(value));)
+        value = earlier;
     const Node *node = value->node;
     int index = (int)(value - node->outputs);
     for (int i = 0; i < branch_count(node); i++) {
@@ -48,7 +57,7 @@ static bool may_be_sequence(const Value *value) {
         if (index < branch->output_count && may_be_sequence(branch->outputs[index]))
             return true;
     }
-    return source_is_among(node, makers);
+    return source_is_among(node, makers) || value->type.kind != KIND_TENSOR;
 }
 
 /* An old batch norm is in training mode if its later results are read. */

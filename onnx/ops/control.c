@@ -1,4 +1,5 @@
 /* If, and the operators that pass on a value of any kind. */
+#include "onnx/forms.h"
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
 
@@ -18,12 +19,26 @@ static Value *lower_identity(Lowering *l) {
 }
 
 static Value *lower_optional_get_element(Lowering *l) {
-    REQUIRE_SHAPE(l, is_present(input_operand(l, 0)), "the optional is empty");
-    return lower_optional(l);
+    static const char problem[] = "the optional is empty";
+    Operand *optional = has_input(l, 0) ? input_operand(l, 0) : NULL;
+    if (!REQUIRE_SHAPE(l, is_present(optional), problem))
+        return NULL;
+    if (!optional->present)
+        return lower_optional(l);
+    Operand element = {optional->tensor, .sequence = optional->sequence};
+    Form form = form_of(l, &element, NULL);
+    ValueList parts = {0};
+    form_split(l, &form, &element, &parts);
+    for (int i = 0; i < parts.count; i++)
+        parts.at[i] = require_in_run(l, optional->present, parts.at[i], problem);
+    set_operand(l, 0, form_assemble(l, &form, &parts, &(int){0}));
+    return NULL;
 }
 
 static Value *lower_optional_has_element(Lowering *l) {
-    return b_scalar(l->b, DTYPE_BOOL, is_present(input_operand(l, 0)));
+    const Operand *optional = input_operand(l, 0);
+    return optional && optional->present ? optional->present
+                                         : b_scalar(l->b, DTYPE_BOOL, is_present(optional));
 }
 
 /* ---- If ---- */
@@ -51,50 +66,77 @@ static void inline_branch(Lowering *l, const Graph *graph) {
         set_operand(l, i, outputs[i]);
 }
 
-/* The core node's inputs. */
 typedef struct {
-    Value **values;
-    int count, capacity;
-} Inputs;
+    Subgraph subgraph;
+    Operand *outputs; /* null if it does not fit these shapes */
+} Branch;
 
-static void add_input(Lowering *l, Inputs *inputs, Value *value) {
-    if (arena_grow(&l->b->graph->arena, (void *)&inputs->values, inputs->count, &inputs->capacity,
-                   sizeof *inputs->values))
-        inputs->values[inputs->count++] = value;
-    else
-        b_fail_memory(l->b);
+/* Both branches import the same captures in the same order, and so have the same inputs. */
+static void lower_branch(Lowering *l, const Graph *graph, Branch *branch) {
+    Subgraph *subgraph = &branch->subgraph;
+    subgraph_start(subgraph, l);
+    Operand *inputs = subgraph_inputs(&subgraph->l, graph);
+    Operand *outputs = b_allocate(&subgraph->b, (size_t)graph->output_count, sizeof *outputs);
+    for (int i = 0; inputs && i < graph->input_count; i++)
+        inputs[i] = subgraph_import(subgraph, &inputs[i]);
+    if (inputs && outputs)
+        inline_graph(&subgraph->l, graph, inputs, outputs);
+    for (int i = 0; outputs && i < graph->output_count; i++)
+        operand_tensor(&subgraph->b, &outputs[i]);
+    branch->outputs = subgraph->b.failed ? NULL : outputs;
+    if (subgraph_is_fatal(subgraph))
+        subgraph_fail(subgraph, l);
 }
 
-static void add_capture(Lowering *l, Inputs *inputs, Value *value) {
-    for (int i = 1; i < inputs->count; i++)
-        if (inputs->values[i] == value)
-            return;
-    if (!branch_copies(value))
-        add_input(l, inputs, value);
+/* A branch that cannot run has no say in them. */
+static Form *common_forms(Lowering *l, Branch *branches) {
+    Form *forms = b_allocate(l->b, (size_t)l->node->output_count, sizeof *forms);
+    Branch *first = &branches[!branches[0].outputs], *second = &branches[!!branches[1].outputs];
+    for (int i = 0; forms && i < l->node->output_count && !l->b->failed; i++) {
+        forms[i] = form_of(l, &first->outputs[i], &first->subgraph);
+        Form other = form_of(l, &second->outputs[i], &second->subgraph);
+        widen_form(l, &forms[i], &other);
+        if (l->b->failed)
+            error_prefix(l->b->error, "output %d of the two branches", i);
+    }
+    return l->b->failed ? NULL : forms;
+}
+
+static Graph *finish_branch(Lowering *l, Branch *branch, const Form *forms) {
+    Subgraph *subgraph = &branch->subgraph;
+    if (!branch->outputs)
+        return failing_graph(l, subgraph->error.message);
+    ValueList parts = {0};
+    for (int i = 0; i < l->node->output_count; i++)
+        form_split(&subgraph->l, &forms[i], &branch->outputs[i], &parts);
+    for (int i = 0; i < parts.count; i++)
+        b_output(&subgraph->b, parts.at[i]);
+    if (!builder_finish(&subgraph->b))
+        subgraph_fail(subgraph, l);
+    return subgraph->b.graph;
 }
 
 static void branch_at_run_time(Lowering *l, Value *condition, const Graph *const *graphs) {
-    Inputs inputs = {0};
-    add_input(l, &inputs, condition);
-    for (int i = l->input_count; i < l->node->input_count; i++) {
-        const Operand *operand = input_operand(l, i);
-        if (operand && operand->tensor)
-            add_capture(l, &inputs, operand->tensor);
-        for (int j = 0; operand && operand->sequence && j < operand->sequence->length; j++)
-            add_capture(l, &inputs, operand->sequence->items[j]);
-    }
-    Attrs attrs = {0};
+    Branch branches[2];
     for (int i = 0; i < 2; i++) {
-        attrs.branch[i] = lower_branch(l, graphs[i], inputs.values + 1, inputs.count - 1);
-        if (!attrs.branch[i])
+        lower_branch(l, graphs[i], &branches[i]);
+        if (l->b->failed)
             return;
     }
-    REQUIRE_SHAPE(l, !attrs.branch[0]->failure || !attrs.branch[1]->failure,
-                  "neither branch can run: %s; %s", attrs.branch[0]->failure,
-                  attrs.branch[1]->failure);
-    Node *node = b_node(l->b, OP_IF, &attrs, inputs.values, inputs.count);
-    for (int i = 0; !l->b->failed && i < node->output_count; i++)
-        set_output(l, i, &node->outputs[i]);
+    if (!REQUIRE_SHAPE(l, branches[0].outputs || branches[1].outputs,
+                       "neither branch can run: %s; %s", branches[0].subgraph.error.message,
+                       branches[1].subgraph.error.message))
+        return;
+    const Form *forms = common_forms(l, branches);
+    if (!forms)
+        return;
+    Attrs attrs = {0};
+    for (int i = 0; i < 2; i++)
+        attrs.branch[i] = finish_branch(l, &branches[i], forms);
+    const Subgraph *sound = &branches[!branches[0].outputs].subgraph;
+    ValueList parts = outputs_of(l, add_control_node(l, OP_IF, &attrs, condition, sound));
+    for (int i = 0, next = 0; i < l->node->output_count; i++)
+        set_operand(l, i, form_assemble(l, &forms[i], &parts, &next));
 }
 
 /* A branch that is chosen in the run stays on one device, and apart from the passes' work on the

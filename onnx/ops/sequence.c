@@ -1,6 +1,7 @@
-/* Sequences, as lists of a length that is known while lowering. None reaches the core graph. */
+/* The operators on sequences. A list stays one for as long as the positions in it are known. */
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
+#include "onnx/sequences.h"
 
 static const Sequence *sequence_input(Lowering *l, int index) {
     const Operand *operand = has_input(l, index) ? input_operand(l, index) : NULL;
@@ -23,6 +24,20 @@ static Value **sequence_output(Lowering *l, int index, int64_t length) {
     return items;
 }
 
+/* Whether only the run tells the sequence's length, or the position in an input. */
+static bool needs_packing(Lowering *l, const Sequence *sequence, int index) {
+    if (sequence->shapes || !has_input(l, index))
+        return sequence->shapes;
+    Dim position = 0;
+    bool is_known = b_traces(l->b, scalar_input(l, index), &position, 1) && dim_is_static(position);
+    return !is_known && sequence_can_pack(sequence);
+}
+
+static Value *give_sequence(Lowering *l, const Sequence *sequence) {
+    set_operand(l, 0, (Operand){.sequence = sequence});
+    return NULL;
+}
+
 /* The position in an input, from 0 to `last`, which is also the default. */
 static int position_input(Lowering *l, int index, const Sequence *sequence, int last) {
     int64_t asked = has_input(l, index) ? known_int(l, index, "the position") : last;
@@ -41,12 +56,14 @@ static Value *lower_sequence_construct(Lowering *l) {
 
 static Value *lower_sequence_length(Lowering *l) {
     const Sequence *sequence = sequence_input(l, 0);
-    return sequence ? b_index(l->b, sequence->length) : NULL;
+    return sequence ? b_dim_value(l->b, sequence_length(sequence)) : NULL;
 }
 
 static Value *lower_sequence_at(Lowering *l) {
     const Sequence *sequence = sequence_input(l, 0);
-    input(l, 1);
+    Value *asked = scalar_input(l, 1);
+    if (sequence && needs_packing(l, sequence, 1))
+        return sequence_at(l, sequence, asked);
     int position = sequence ? position_input(l, 1, sequence, sequence->length - 1) : 0;
     return sequence && !l->b->failed ? sequence->items[position] : NULL;
 }
@@ -55,6 +72,9 @@ static Value *lower_sequence_insert(Lowering *l) {
     const Sequence *old = sequence_input(l, 0);
     if (!old)
         return NULL;
+    if (needs_packing(l, old, 2))
+        return give_sequence(
+            l, sequence_insert(l, old, has_input(l, 2) ? scalar_input(l, 2) : NULL, input(l, 1)));
     int position = position_input(l, 2, old, old->length);
     Value **items = sequence_output(l, 0, old->length + 1);
     for (int i = 0; items && i <= old->length; i++)
@@ -66,6 +86,9 @@ static Value *lower_sequence_erase(Lowering *l) {
     const Sequence *old = sequence_input(l, 0);
     if (!old)
         return NULL;
+    if (needs_packing(l, old, 1))
+        return give_sequence(
+            l, sequence_erase(l, old, has_input(l, 1) ? scalar_input(l, 1) : b_index(l->b, -1)));
     int position = position_input(l, 1, old, old->length - 1);
     Value **items = sequence_output(l, 0, old->length - 1);
     for (int i = 0; items && i < old->length - 1; i++)
@@ -73,14 +96,29 @@ static Value *lower_sequence_erase(Lowering *l) {
     return NULL;
 }
 
+/* The axis has a run-time size. */
+static void split_into_entries(Lowering *l, Value *x, int axis, bool keep_axis) {
+    Builder *b = l->b;
+    Shape item = {0};
+    for (int other = 0; other < rank_of(x); other++)
+        if (other != axis || keep_axis)
+            item.dim[item.rank++] = other == axis ? 1 : dim_of(x, other);
+    Value *elements = b_merge_axes(b, b_move_axis(b, x, axis, 0), 0, rank_of(x));
+    give_sequence(l, sequence_packed(l, elements, NULL, dim_of(x, axis), item));
+}
+
 static void split_evenly(Lowering *l, Value *x, int axis) {
     bool stated = has_input(l, 1);
     int64_t length = stated ? known_int(l, 1, "the parts' length") : 1;
     Dim total = dim_of(x, axis);
+    bool keep_axis = stated || int_attribute(l, "keepdims", 1);
+    if (length == 1 && !dim_is_static(total)) {
+        split_into_entries(l, x, axis, keep_axis);
+        return;
+    }
     if (!require_static(l, total, "the length of a sequence") ||
         !REQUIRE_SHAPE(l, length > 0, "expected a positive split, found %" PRId64, length))
         return;
-    bool keep_axis = stated || int_attribute(l, "keepdims", 1);
     int64_t count = divide_up(total, length);
     Value **items = sequence_output(l, 0, count);
     for (int64_t i = 0; items && i < count; i++)
@@ -107,54 +145,15 @@ static Value *lower_split_to_sequence(Lowering *l) {
 static Value *lower_concat_from_sequence(Lowering *l) {
     Builder *b = l->b;
     const Sequence *sequence = sequence_input(l, 0);
-    if (!sequence || !REQUIRE_SHAPE(l, sequence->length > 0, "the sequence is empty"))
-        return NULL;
-    bool stack = int_attribute(l, "new_axis", 0);
-    int axis = b_axis(b, required_int(l, "axis"), rank_of(sequence->items[0]) + stack);
-    Value **parts = b_allocate(b, (size_t)sequence->length, sizeof *parts);
-    if (!parts)
-        return NULL;
-    for (int i = 0; i < sequence->length; i++)
-        parts[i] = stack ? b_insert_axis(b, sequence->items[i], axis) : sequence->items[i];
-    return b_concat(b, parts, sequence->length, axis);
-}
-
-/* A sequence among SequenceMap's inputs gives the body one item, and a tensor all of itself. */
-static Operand mapped_operand(Lowering *l, int index, int item, int length) {
-    const Sequence *sequence = has_input(l, index) ? input_operand(l, index)->sequence : NULL;
     if (!sequence)
-        return (Operand){.tensor = input(l, index)};
-    if (!REQUIRE_SHAPE(l, sequence->length == length, "expected %d items in input %d, found %d",
-                       length, index, sequence->length))
-        return (Operand){0};
-    return (Operand){.tensor = sequence->items[item]};
-}
-
-static Value *lower_sequence_map(Lowering *l) {
-    const Sequence *first = sequence_input(l, 0);
-    const Attribute *body = required_attribute(l, "body", ATTRIBUTE_GRAPH);
-    int output_count = l->node->output_count;
-    if (!first || !body ||
-        !REQUIRE(l,
-                 body->graph->input_count == l->node->input_count &&
-                     body->graph->output_count == output_count,
-                 "the body's inputs and outputs do not match the node's"))
         return NULL;
-    Operand *inputs = subgraph_inputs(l, body->graph);
-    Operand *outputs = b_allocate(l->b, (size_t)output_count, sizeof *outputs);
-    Value ***results = b_allocate(l->b, (size_t)output_count, sizeof *results);
-    for (int i = 0; results && i < output_count; i++)
-        results[i] = sequence_output(l, i, first->length);
-    for (int item = 0; results && item < first->length && !l->b->failed; item++) {
-        for (int i = 0; i < l->input_count; i++)
-            inputs[i] = mapped_operand(l, i, item, first->length);
-        inline_graph(l, body->graph, inputs, outputs);
-        for (int i = 0; i < output_count; i++) {
-            results[i][item] = operand_tensor(l->b, &outputs[i]);
-            REQUIRE(l, results[i][item], "output %d of the body is not a tensor", i);
-        }
-    }
-    return NULL;
+    Value *length = b_dim_value(b, sequence_length(sequence));
+    Value *checked = require_in_run(l, b_binary(b, FN_LESS, b_index(b, 0), length), length,
+                                    "the sequence is empty");
+    if (checked != length && !b->failed)
+        sequence = sequence_packed(l, sequence->elements, sequence->shapes,
+                                   b_read_size(b, checked, true), sequence->item);
+    return sequence_join(l, sequence, required_int(l, "axis"), int_attribute(l, "new_axis", 0));
 }
 
 const Operator sequence_operators[] = {
@@ -165,7 +164,6 @@ const Operator sequence_operators[] = {
     {"SequenceErase", 11, 2, lower_sequence_erase},
     {"SequenceInsert", 11, 3, lower_sequence_insert},
     {"SequenceLength", 11, 1, lower_sequence_length},
-    {"SequenceMap", 17, VARIADIC, lower_sequence_map},
     {"SplitToSequence", 11, 2, lower_split_to_sequence},
     {0},
 };

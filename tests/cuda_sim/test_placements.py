@@ -10,6 +10,7 @@ import subprocess
 import sys
 import zlib
 
+import looping
 import numpy as np
 import pytest
 import test_detector
@@ -175,6 +176,13 @@ def test_each_sample_takes_its_own_branch(run, layout):
     assert {len(part) for part in parts} == {1, 2}
     found = run(model, {"x": x}, "--rebatch", *LAYOUTS[layout][:2])
     assert_close(found.outputs, {"y": np.concatenate(parts)})
+
+
+@on(LOGICAL)
+@each("name", ["nested", "list_filled_on_even_trips", "growing_columns"], looping.COUNTED)
+def test_loops(run, name):
+    model, inputs = looping.example(looping.COUNTED[name], 5)
+    assert_close(run(model, inputs).outputs, run_reference(model, inputs))
 
 
 # ---- Rounds, which replay graphs on new data, and memory ----

@@ -1,6 +1,6 @@
 set(WEFT_ONNX_TEST_DATA "" CACHE PATH "The folder onnx/backend/test/data/node of onnx 1.22.0")
 
-add_executable(node_tests main.c compare.c)
+add_executable(node_tests main.c compare.c values.c)
 target_include_directories(node_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(node_tests PRIVATE weft m)
 

@@ -3,7 +3,7 @@
  *     node_tests EXPECTED_FAILURES DEVICES FOLDER [PATTERN]
  *
  * A case that fails must be listed with its reason, and a case that is listed must fail. */
-#include "tests/node/compare.h"
+#include "tests/node/values.h"
 
 #include <dirent.h>
 #include <fnmatch.h>
@@ -29,11 +29,12 @@ static bool succeeded(Case *test, weft_status status) {
     return status == WEFT_OK || reject(&test->verdict, "%s", weft_last_error());
 }
 
-static bool load_tensor(Case *test, const char *kind, size_t index, weft_tensor **tensor) {
+static bool load_tensor(Case *test, const char *kind, size_t index, const weft_port *port,
+                        weft_tensor **tensor) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s/test_data_set_0/%s_%zu.pb", test->folder, test->name, kind,
              index);
-    return succeeded(test, weft_tensor_load(path, tensor));
+    return load_value(path, port, tensor, &test->verdict);
 }
 
 static bool run_case(Case *test, const weft_options *options) {
@@ -50,17 +51,19 @@ static bool run_case(Case *test, const weft_options *options) {
     bool ok = true;
     for (size_t i = 0; i < input_count; i++) {
         test->inputs[i].name = weft_port_name(weft_model_input(test->model, i));
-        ok = ok && load_tensor(test, "input", i, &test->inputs[i].tensor);
+        ok = ok && load_tensor(test, "input", i, weft_model_input(test->model, i),
+                               &test->inputs[i].tensor);
     }
     for (size_t i = 0; i < output_count; i++) {
         test->outputs[i].name = weft_port_name(weft_model_output(test->model, i));
-        ok = ok && load_tensor(test, "output", i, &test->expected[i]);
+        ok = ok &&
+             load_tensor(test, "output", i, weft_model_output(test->model, i), &test->expected[i]);
     }
     ok = ok && succeeded(test, weft_session_run(test->session, test->inputs, input_count,
                                                 test->outputs, output_count, NULL));
     for (size_t i = 0; i < output_count; i++)
-        ok = ok && compare_tensors(test->outputs[i].name, test->outputs[i].tensor,
-                                   test->expected[i], &test->verdict);
+        ok = ok && compare_values(test->outputs[i].name, test->outputs[i].tensor, test->expected[i],
+                                  &test->verdict);
     return ok;
 }
 

@@ -59,7 +59,7 @@ static Hash node_fingerprint(const Node *node, const Hash *values) {
     Hash hash = {(uint64_t)node->device, 0};
     if (node->op == OP_PARAMETER)
         hash_bytes(&hash, node->attrs.parameter->name, strlen(node->attrs.parameter->name));
-    else if (node->op != OP_IF)
+    else if (!is_control(node->op))
         hash_operator(&hash, node->op, &node->attrs,
                       node->output_count ? node->outputs->type.shape.rank : 0);
     for (int i = 0; i < node_graph_count(node); i++)

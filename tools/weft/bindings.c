@@ -91,7 +91,9 @@ char *describe_port(const weft_port *port) {
     if (weft_port_type(port) == WEFT_UNDEFINED) {
         fputs(": (no type that weft knows)", stream);
     } else {
-        fprintf(stream, ": %s", weft_type_name(weft_port_type(port)));
+        fprintf(stream, ": %s%s%s", weft_port_is_optional(port) ? "optional " : "",
+                weft_port_is_sequence(port) ? "sequence of " : "",
+                weft_type_name(weft_port_type(port)));
         write_port_shape(stream, port);
     }
     return builder_finish(&builder);

@@ -56,7 +56,12 @@ static bool add_input(const Generator *generator, const weft_port *port, const S
         return fail("input '%s': %s", name, weft_last_error());
     if (with_values)
         fill(tensor, name);
-    return bindings_add(generator->inputs, name, tensor);
+    if (!weft_port_is_sequence(port))
+        return bindings_add(generator->inputs, name, tensor);
+    weft_tensor *sequence;
+    bool made = succeeded(weft_sequence_create(&tensor, 1, &sequence));
+    weft_tensor_free(tensor);
+    return made && bindings_add(generator->inputs, name, sequence);
 }
 
 /* ---- Shapes ---- */

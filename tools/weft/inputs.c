@@ -7,6 +7,7 @@
 #include "tools/weft/message.h"
 #include "tools/weft/picture.h"
 #include "tools/weft/picture_batch.h"
+#include "tools/weft/sequences.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -89,6 +90,8 @@ static bool stack_albums(const Arguments *arguments, const Reader *reader) {
 static bool add_tensor(const Reader *reader, const char *name, const char *label,
                        weft_tensor *tensor) {
     const weft_port *port = find_input(reader->model, name);
+    if (!port && !strstr(name, "[]"))
+        port = sequence_of_item(reader->model, name);
     weft_type given = weft_tensor_type(tensor);
     weft_type type = port ? converted_type(given, weft_port_type(port)) : given;
     if (!convert_tensor(label, type, &tensor)) {
@@ -221,7 +224,7 @@ bool read_inputs(const Arguments *arguments, const weft_model *model, Bindings *
         ok = add_path(&reader, name, equals ? equals + 1 : text);
         free(name);
     }
-    ok = ok && stack_albums(arguments, &reader);
+    ok = ok && stack_albums(arguments, &reader) && gather_sequences(model, inputs);
     for (size_t i = 0; i < port_count; i++)
         album_free(&reader.albums[i]);
     free(reader.albums);

@@ -8,6 +8,7 @@
 #include "tools/weft/message.h"
 #include "tools/weft/npy.h"
 #include "tools/weft/ranks.h"
+#include "tools/weft/sequences.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -28,6 +29,10 @@ static bool prepare_files(const Arguments *arguments, const Job *job, Destinatio
         return fail_usage(
             "%s: an .npy holds one array, but the model has %zu outputs; name an .npz", outputs,
             job->outputs.count);
+    const weft_port *first = weft_model_output(job->model, 0);
+    if (is_named_npy(outputs) && (weft_port_is_sequence(first) || weft_port_is_optional(first)))
+        return fail_usage("%s: an .npy holds one array, but the output is a%s; name an .npz",
+                          outputs, weft_port_is_sequence(first) ? " sequence" : "n optional");
     if (!output_prepare(&files->outputs, outputs) ||
         !output_prepare(&files->trace, option_text(arguments, OPTION_TRACE)))
         return false;
@@ -144,8 +149,8 @@ bool run_command(const Arguments *arguments) {
               succeeded(job_create_session(&job, arguments)) &&
               read_inputs(arguments, job.model, &job.inputs) &&
               (!stops || search_nodes(arguments, &job, whole ? whole : job.model)) &&
-              job_run(&job) && job_print_notes(&job) && (!stops || search_outputs(&job)) &&
-              write_files(&job, &files);
+              job_run(&job) && job_print_notes(&job) && spread_sequences(&job.outputs) &&
+              (!stops || search_outputs(&job)) && write_files(&job, &files);
     if (ok && is_first_rank())
         display_outputs(arguments, &job, &files);
     output_free(&files.outputs);

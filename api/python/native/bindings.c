@@ -33,6 +33,8 @@ static PyObject *memory_of(PyObject *name, PyObject *value, PyObject *convert) {
     if (!convert)
         return PyErr_Format(PyExc_TypeError, "%R has no tensor", name);
     PyObject *converted = PyObject_CallFunctionObjArgs(convert, name, value, NULL);
+    if (converted == Py_None)
+        return converted;
     memory = converted ? memory_of(name, converted, NULL) : NULL;
     Py_XDECREF(converted);
     return memory;
@@ -44,7 +46,8 @@ static bool bind_item(weft_binding *binding, struct Kept *kept, PyObject *item, 
     if (!binding->name || (value == Py_None && !convert))
         return binding->name != NULL;
     kept->memory = memory_of(name, value, convert);
-    binding->tensor = kept->memory ? ((Memory *)kept->memory)->tensor : NULL;
+    if (kept->memory && kept->memory != Py_None)
+        binding->tensor = ((Memory *)kept->memory)->tensor;
     return kept->memory != NULL;
 }
 
@@ -62,6 +65,22 @@ bool bind_outputs(Bindings *bindings, PyObject *mapping) {
     return bind_inputs(bindings, mapping, NULL);
 }
 
+/* Takes the result. */
+static PyObject *result_to_python(weft_tensor *result) {
+    int64_t length = weft_sequence_length(result);
+    if (length < 0)
+        return memory_create(result, NULL, true);
+    PyObject *items = PyList_New(0);
+    for (size_t i = 0; items && i < (size_t)length; i++) {
+        weft_tensor *item;
+        list_append(&items, succeeded(weft_sequence_item(result, i, &item))
+                                ? memory_create(item, NULL, true)
+                                : NULL);
+    }
+    weft_tensor_free(result);
+    return items;
+}
+
 PyObject *bindings_to_python(Bindings *bindings) {
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < bindings->count; i++) {
@@ -70,7 +89,7 @@ PyObject *bindings_to_python(Bindings *bindings) {
         if (given || !binding->tensor)
             list_append(&list, Py_NewRef(given ? given : Py_None));
         else
-            list_append(&list, memory_create(binding->tensor, NULL, true));
+            list_append(&list, result_to_python(binding->tensor));
         binding->tensor = NULL;
     }
     return list;

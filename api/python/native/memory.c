@@ -124,7 +124,25 @@ static PyObject *wrap(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return memory;
 }
 
-PyMethodDef memory_functions[] = {{"wrap", wrap, METH_VARARGS}, {NULL}};
+/* From a tuple of Memory, which keeps the elements alive. */
+static PyObject *sequence(PyObject *Py_UNUSED(module), PyObject *tuple) {
+    Py_ssize_t count = PyTuple_Size(tuple);
+    weft_tensor **items =
+        count < 0 ? NULL : (weft_tensor **)PyMem_Calloc((size_t)count, sizeof *items);
+    if (!items)
+        return count < 0 ? NULL : PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PyTuple_GetItem(tuple, i);
+        items[i] = is_memory(item) ? ((Memory *)item)->tensor : NULL;
+    }
+    weft_tensor *made;
+    bool ok = succeeded(weft_sequence_create(items, (size_t)count, &made));
+    PyMem_Free((void *)items);
+    return ok ? memory_create(made, tuple, false) : NULL;
+}
+
+PyMethodDef memory_functions[] = {
+    {"wrap", wrap, METH_VARARGS}, {"sequence", sequence, METH_O}, {NULL}};
 
 /* ---- What Python sees ---- */
 

@@ -115,8 +115,10 @@ static PyObject *port_to_python(const weft_port *port) {
     PyObject *shape = rank < 0 ? Py_NewRef(Py_None) : PyList_New(0);
     for (int64_t axis = 0; shape && axis < rank; axis++)
         list_append(&shape, dim_to_python(port, (size_t)axis));
-    return shape ? Py_BuildValue("NiN", name_to_python(weft_port_name(port)),
-                                 (int)weft_port_type(port), shape)
+    return shape ? Py_BuildValue("NiN(NN)", name_to_python(weft_port_name(port)),
+                                 (int)weft_port_type(port), shape,
+                                 PyBool_FromLong(weft_port_is_optional(port)),
+                                 PyBool_FromLong(weft_port_is_sequence(port)))
                  : NULL;
 }
 

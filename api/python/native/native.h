@@ -82,13 +82,15 @@ typedef struct {
 } Bindings;
 
 /* From a mapping of names to Memory or plain arrays. Other values go through `convert(name, value)`
- * first. Release the bindings also after a failure. */
+ * first, which gives one of those, or None for an empty optional. Release the bindings also after a
+ * failure. */
 bool bind_inputs(Bindings *bindings, PyObject *mapping, PyObject *convert);
 
 /* From a mapping of names to Memory, or to None where weft is to make the tensor. */
 bool bind_outputs(Bindings *bindings, PyObject *mapping);
 
-/* A list with the Memory of each, or None where there is no tensor. */
+/* A list with the Memory of each, a list of them for a sequence, or None where there is no tensor.
+ */
 PyObject *bindings_to_python(Bindings *bindings);
 
 void bindings_release(Bindings *bindings);
@@ -143,7 +145,7 @@ PyObject *model_to_python(weft_model *model);
 /* For "O&" in PyArg_ParseTuple. None gives null. */
 int model_from_python(PyObject *object, void *model);
 
-/* (name, type, shape) of the inputs, and of the outputs. */
+/* (name, type, shape, (is optional, is a sequence)) of the inputs, and of the outputs. */
 PyObject *ports_to_python(const weft_model *model);
 
 /* ---- report.c ---- */

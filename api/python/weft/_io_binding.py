@@ -8,7 +8,7 @@ import numpy as np
 from . import _native
 from ._errors import BadArgumentError
 from ._native import Memory
-from ._ort_value import OrtValue
+from ._ort_value import OrtValue, as_ort_value
 from ._tensor import Array, Tensor, destination, naming, type_number
 
 if TYPE_CHECKING:
@@ -23,12 +23,18 @@ def _at_address(
     return _native.wrap(number, tuple(shape), address, device, 0, None, True)
 
 
+def _copy_to_cpu(result: OrtValue | list[OrtValue] | None) -> Any:
+    if isinstance(result, OrtValue):
+        return result.numpy().copy()
+    return result and list(map(_copy_to_cpu, result))
+
+
 class IOBinding:
     """Inputs and outputs for run_with_iobinding. Memory that is bound by address must stay."""
 
     def __init__(self, session: "InferenceSession") -> None:
         self._convert = session._convert
-        self._inputs: dict[str, Memory] = {}
+        self._inputs: dict[str, Memory | None] = {}
         self._outputs: dict[str, Memory | None] = {}
         self._results: list[Tensor] | None = None
 
@@ -83,10 +89,10 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         if self._results is None:
             raise BadArgumentError("there are no outputs before run_with_iobinding")
-        return list(map(OrtValue, self._results))
+        return [as_ort_value(result) for result in self._results]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [tensor.numpy().copy() for tensor in self.get_outputs()]
+        return [_copy_to_cpu(result) for result in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs = {}

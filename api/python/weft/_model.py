@@ -24,7 +24,7 @@ class NodeArg:
     """An input or output as the model declares it, in ONNX Runtime's terms."""
 
     name: str
-    type: str  # such as "tensor(float)"
+    type: str  # such as "tensor(float)" or "optional(seq(tensor(float)))"
     shape: list[Any]  # a length, the name of an open axis, or None; empty if the rank is open
     dtype: str | None  # NumPy's name, such as "float32"; None for what weft cannot hold
 
@@ -49,14 +49,23 @@ def tensor_type_text(dtype: str | None) -> str:
 
 
 def node_args(ports: "list[_native._Port]") -> list[NodeArg]:
-    def node_arg(name: str, dtype: str | None, shape: list[Any] | None) -> NodeArg:
-        return NodeArg(name, tensor_type_text(dtype), shape or [], dtype)
+    def node_arg(port: "_native._Port") -> NodeArg:
+        name, number, shape, (is_optional, is_sequence) = port
+        dtype = TYPE_NAMES.get(number)
+        kind = tensor_type_text(dtype)
+        kind = f"seq({kind})" if is_sequence else kind
+        kind = f"optional({kind})" if is_optional else kind
+        return NodeArg(name, kind, [] if is_sequence else shape or [], dtype)
 
-    return [node_arg(name, TYPE_NAMES.get(number), shape) for name, number, shape in ports]
+    return list(map(node_arg, ports))
 
 
 def converter(ports: "list[_native._Port]") -> Converter:
-    return Converter({name: number for name, number, _ in ports})
+    return Converter(
+        {name: number for name, number, _, _ in ports},
+        {name for name, _, _, (is_optional, _) in ports if is_optional},
+        {name for name, _, _, (_, is_sequence) in ports if is_sequence},
+    )
 
 
 class Serializable(Protocol):

@@ -8,9 +8,9 @@ Handle = NewType("Handle", object)  # a session or a trainer; None stands for on
 
 _Options: TypeAlias = dict[str, str]
 _Feed: TypeAlias = Mapping[str, object]
-_Convert: TypeAlias = Callable[[str, Any], Memory | NDArray[Any]]
+_Convert: TypeAlias = Callable[[str, Any], Memory | NDArray[Any] | None]
 _Wanted: TypeAlias = Mapping[str, Memory | None]
-_Port: TypeAlias = tuple[str, int, list[int | str | None] | None]
+_Port: TypeAlias = tuple[str, int, list[int | str | None] | None, tuple[bool, bool]]
 _Ports: TypeAlias = tuple[list[_Port], list[_Port]]
 _Pass: TypeAlias = Callable[[str], Iterator[_Feed]]
 _Findings: TypeAlias = dict[str, Any]
@@ -35,6 +35,7 @@ def version() -> str: ...
 def devices() -> str: ...
 def operators() -> str: ...
 def stages() -> list[str]: ...
+def sequence(items: tuple[Memory, ...], /) -> Memory: ...
 def wrap(
     type: int,
     shape: tuple[int, ...],
@@ -66,7 +67,7 @@ def session_run(
     stop: bytearray | None,
     options: _Options | None,
     /,
-) -> list[Memory]: ...
+) -> list[Memory | list[Memory] | None]: ...
 def session_cancel(session: Handle | None, stop: bytearray | None, /) -> None: ...
 def session_inspect(
     session: Handle | None, feed: _Feed, convert: _Convert, options: _Options, as_json: bool, /

@@ -87,3 +87,10 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor.__dlpack_device__()
+
+
+def as_ort_value(result: Tensor | list[Tensor] | None) -> Any:
+    """A sequence stays a list, and an empty optional None."""
+    if isinstance(result, Tensor):
+        return OrtValue(result)
+    return result and list(map(OrtValue, result))

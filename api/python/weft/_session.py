@@ -13,9 +13,9 @@ from ._io_binding import IOBinding
 from ._model import Model, ModelMetadata, ModelSource, NodeArg, as_model, converter, node_args
 from ._native import Memory
 from ._options import Devices, Option, encode
-from ._ort_value import OrtValue
+from ._ort_value import OrtValue, as_ort_value
 from ._providers import ProviderOptions, Providers, SessionOptions
-from ._tensor import Array, Tensor, destination, to_array
+from ._tensor import Array, Result, Tensor, destination, results_as, to_array
 
 Feed: TypeAlias = Mapping[str, Any]
 Names: TypeAlias = Iterable[str] | None
@@ -74,8 +74,8 @@ class InferenceSession(Engine):
         self._given = encode({"devices": devices, **options})
         self._inputs, self._outputs = _native.model_ports(self.model._handle)
         self._convert = converter(self._inputs)
-        self._every_output = dict.fromkeys(name for name, _, _ in self._outputs)
-        self._output_names = [name for name, _, _ in self._outputs]
+        self._every_output = dict.fromkeys(name for name, *_ in self._outputs)
+        self._output_names = [name for name, *_ in self._outputs]
         self._worker = ThreadPoolExecutor(1, "weft")
         self._open(providers, provider_options)
 
@@ -93,7 +93,7 @@ class InferenceSession(Engine):
 
     def _run(
         self, names: Names, feed: Feed, run_options: RunOptions | None, out: Feed | None
-    ) -> list[Memory]:
+    ) -> list[Result]:
         if isinstance(names, str):
             raise TypeError(f"output_names must be a list or None, but is {names!r}")
         names = None if names is None else list(names)
@@ -114,7 +114,7 @@ class InferenceSession(Engine):
 
     def _run_until(
         self, run_options: RunOptions, feed: Feed, wanted: dict[str, Memory | None]
-    ) -> list[Memory]:
+    ) -> list[Result]:
         if not isinstance(run_options, RunOptions):  # ONNX Runtime's, which counts only now
             terminate, run_options = run_options.terminate, RunOptions()
             run_options.terminate = terminate
@@ -131,9 +131,10 @@ class InferenceSession(Engine):
     ) -> list[Array]:
         """The named outputs, or with None all, as NumPy arrays that the caller owns.
 
-        An input is a NumPy array, a tensor of any library that has DLPack, or numbers.
+        An input is a NumPy array, a tensor of any library that has DLPack, or numbers. A sequence
+        goes in and comes out as a list of them, and an empty optional as None.
         """
-        return list(map(to_array, self._run(output_names, input_feed, run_options, None)))
+        return results_as(to_array, self._run(output_names, input_feed, run_options, None))
 
     def run_tensors(
         self,
@@ -148,7 +149,7 @@ class InferenceSession(Engine):
         The tensor needs the result's type and at least as many elements. The result is then a view
         of its first elements.
         """
-        return list(map(Tensor, self._run(output_names, input_feed, run_options, out)))
+        return results_as(Tensor, self._run(output_names, input_feed, run_options, out))
 
     def run_async(
         self,
@@ -193,7 +194,7 @@ class InferenceSession(Engine):
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         return list(
-            map(OrtValue, self.run_tensors(output_names, input_dict_ort_values, run_options))
+            map(as_ort_value, self.run_tensors(output_names, input_dict_ort_values, run_options))
         )
 
     def io_binding(self) -> IOBinding:

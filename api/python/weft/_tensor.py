@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from ._errors import BadArgumentError, BadInputError, Error, UnsupportedError
 from ._native import Memory
 
 Array: TypeAlias = NDArray[Any]
+Result: TypeAlias = Memory | list[Memory] | None
 
 _ML_DTYPES = {
     16: "bfloat16",
@@ -135,6 +136,14 @@ def dtype_of(number: int) -> np.dtype[Any]:
 def to_array(memory: Memory) -> Array:
     buffer: Any = memory  # before Python 3.12, NumPy's stubs know only a few kinds of buffer
     return np.ndarray(memory.shape, dtype_of(memory.type), buffer)
+
+
+def results_as(kind: Callable[[Memory], Any], results: Sequence[Result]) -> list[Any]:
+    """A sequence stays a list, and an empty optional None."""
+    return [
+        kind(result) if isinstance(result, Memory) else result and list(map(kind, result))
+        for result in results
+    ]
 
 
 # ---- In ----
@@ -269,12 +278,18 @@ def destination(name: str, value: object) -> Memory:
 class Converter:
     """Makes the inputs that the extension cannot read as they are, by the model's types."""
 
-    def __init__(self, types: Mapping[str, int]) -> None:
-        self.types = types
+    def __init__(self, types: Mapping[str, int], optionals: Set[str], sequences: Set[str]) -> None:
+        self.types, self.optionals, self.sequences = types, optionals, sequences
 
-    def __call__(self, name: str, value: object) -> Memory:
+    def __call__(self, name: str, value: object) -> Memory | None:
+        """None for an empty optional."""
+        if value is None and name in self.optionals:
+            return None
+        number = self.types.get(name, 0)
         with naming("input", name):
-            return to_memory(value, self.types.get(name, 0))
+            if name in self.sequences and isinstance(value, list | tuple):
+                return _native.sequence(tuple(to_memory(item, number) for item in value))
+            return to_memory(value, number)
 
     def with_shapes(
         self, feed: Mapping[str, Any] | None, shapes: Mapping[str, Sequence[int]] | None

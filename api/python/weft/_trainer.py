@@ -83,7 +83,7 @@ class Trainer(Engine):
 
     def forward(self, batch: object, output_names: Sequence[str] | None = None) -> dict[str, Array]:
         """The model's outputs, just as the next `backward` will compute them."""
-        names = output_names or [name for name, _, _ in self._outputs]
+        names = output_names or [name for name, *_ in self._outputs]
         return self._call("forward", feed_of(batch, self._of_model), names)[1]
 
     def evaluate(self, batch: object) -> float:
