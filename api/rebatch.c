@@ -65,7 +65,8 @@ static void assume_first_axes(const Model *model, int *axes) {
 static void add_axes_of_loss(const Model *model, const Feed *feed, const Rounds *rounds) {
     for (int i = 0; i < model->input_count; i++) {
         const Shape *shape = &feed->types[i].shape;
-        if (model->inputs[i].rank < 0 && shape->rank > 0 && shape->dim[0] == rounds->samples)
+        if (model->inputs[i].rank < 0 && rounds->axes[i] == NO_AXIS && shape->rank > 0 &&
+            shape->dim[0] == rounds->samples)
             rounds->axes[i] = 0;
     }
 }
@@ -139,7 +140,7 @@ bool rebatch_inputs(const Compiler *compiler, const Feed *feed, Compiled *compil
                        joins,
                        .counts_rows = true};
     compiled->rounds = rounds;
-    if (compiler->passes.has_variables && !axes_given && axes[leader] == 0)
+    if (compiler->passes.has_variables && axes[leader] == 0)
         add_axes_of_loss(model, feed, rounds);
     return check_samples(model, feed, rounds, leader, axes_given, error) &&
            (cut_feed(feed, rounds, model->input_count, arena, piece) || FAIL_MEMORY(error));

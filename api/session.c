@@ -191,7 +191,7 @@ static Plan *draft_beside(const weft_session *session, const Graph *graph, Error
 Plan *session_plan(weft_session *session, const Graph *graph, Error *error) {
     const Compiler *compiler = &session->compiler;
     Plan *plan = graph ? draft_beside(session, graph, error) : NULL;
-    bool sound = plan && plan_load(plan, error) &&
+    bool sound = plan && plan_make_room(plan, error) &&
                  (!compiler->verify || (graph_verify(graph, error) && plan_check(plan, error)));
     if (ranks_agree(session->ranks.watch.peers, TOPIC_PLAN, sound, error))
         return plan;

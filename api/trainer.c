@@ -133,8 +133,11 @@ void routine_release(Routine *routine) {
 static bool prepare_routine(weft_trainer *trainer, Routine *routine, Error *error) {
     if (!trainer_executor(trainer, error))
         return false;
-    if (routine->plan)
+    if (routine->plan) {
+        /* If it fails, so will the run, which tells the other ranks. */
+        (void)plan_make_room(routine->plan, error);
         return true;
+    }
     const TrainedWeight *weights = trainer->weights;
     int count = trainer->weight_count;
     Unit *unit = routine->unit = unit_create(error);

@@ -97,6 +97,10 @@ bool plan_needs(const Plan *plan, MemoryNeeds *needs, Error *error);
  * draft again. */
 bool plan_load(Plan *plan, Error *error);
 
+/* Loads the plan and takes its arenas, if need be at the cost of what other plans have left on the
+ * devices. It is for a plan that cannot be run again after a failure. */
+bool plan_make_room(Plan *plan, Error *error);
+
 /* Drafts a plan for speed, and loads it. */
 Plan *plan_build(Executor *executor, const Graph *graph, Error *error);
 void plan_free(Plan *plan);

@@ -346,6 +346,16 @@ static bool take_input_shapes(Plan *plan, const Type *types, Error *error) {
     return true;
 }
 
+bool plan_make_room(Plan *plan, Error *error) {
+    char *somewhere = NULL;
+    if (plan_load(plan, error) && reserve_arenas(plan, &somewhere, error))
+        return true;
+    if (error->status != STATUS_NO_MEMORY)
+        return false;
+    executor_clear(plan->executor);
+    return plan_load(plan, error) && reserve_arenas(plan, &somewhere, error);
+}
+
 static bool take_inputs(Plan *plan, const Type *types, const void *const *inputs, Error *error) {
     Block *root = &plan->root;
     char *somewhere = NULL;

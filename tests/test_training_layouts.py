@@ -119,8 +119,12 @@ def test_the_limit_that_a_refusal_suggests_works(model, batch, loss, strategy, t
     np.testing.assert_allclose(lean.losses, free.losses, rtol=1e-5)
 
 
-@pytest.mark.parametrize("limit", ["820K", "1600K"], ids=["no room for all weights", "just room"])
-def test_validation_leaves_the_weights_where_the_steps_need_them(limit, tmp_path):
+@pytest.mark.parametrize(
+    "limit, devices, frozen",
+    [("820K", 3, ()), ("1600K", 3, ()), ("760K", 2, ("--freeze", "w[1-4]"))],
+    ids=["no room for all weights", "just room", "frozen weights on both devices"],
+)
+def test_validation_leaves_the_steps_the_room_that_they_need(limit, devices, frozen, tmp_path):
     layers = " ".join(f"a{i} = MatMul(h{i}, w{i}) h{i + 1} = Tanh(a{i})" for i in range(6))
     model = parse_model(
         f"g (float[N,128] h0) => (float[N,128] h6) {{ {layers} }}",
@@ -128,8 +132,8 @@ def test_validation_leaves_the_weights_where_the_steps_need_them(limit, tmp_path
     )
     batch = {"h0": normal(3, 128), "labels": np.arange(3)}
     np.savez(tmp_path / "held-out.npz", **batch)
-    options = "--loss", "cross-entropy:labels", "--steps", 2, "--devices", device_list(3)
-    options += "--validation", tmp_path / "held-out.npz"
+    options = "--loss", "cross-entropy:labels", "--steps", 2, "--devices", device_list(devices)
+    options += "--validation", tmp_path / "held-out.npz", *frozen
     staged = train(model, [batch], *options, "--memory-limit", limit)
     assert "stages" in staged.messages
     np.testing.assert_allclose(staged.losses, train(model, [batch], *options).losses, rtol=1e-5)

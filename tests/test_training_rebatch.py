@@ -29,6 +29,7 @@ def classifier(batch):
         (1, ("--devices", device_list(8)), None),
         (1, ("--devices", device_list(2), "--strategy", "pipeline"), None),
         (1, (), 2),
+        (1, ("--batch-axis", "x=0"), None),
         (2, ("--devices", device_list(2)), None),
         (3, ("--devices", device_list(4)), None),
         (6, ("--devices", device_list(2)), None),
