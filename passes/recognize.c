@@ -21,6 +21,8 @@ static Value *recognize_node(Rewriter *rw, const Node *node) {
         return NULL;
     if (node->op == OP_MATMUL)
         return recognize_attention(rw, node);
+    if (node->op == OP_ATTENTION)
+        return recognize_cache(rw, node);
     Value *activation = node->op == OP_MAP ? recognize_activation(rw, node) : NULL;
     return activation || node->op != OP_MAP ? activation : recognize_normalization(rw, node);
 }

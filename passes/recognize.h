@@ -5,7 +5,10 @@
 #include "passes/match.h"
 #include "passes/rewrite.h"
 
-Rule recognize_activation, recognize_normalization, recognize_attention;
+Rule recognize_activation, recognize_normalization, recognize_attention, recognize_cache;
+
+/* The result of attention with these four inputs, or null unless it is a step of a decoder. */
+Value *attend_to_cache(Builder *b, const Attrs *attrs, Value *const *inputs);
 
 /* Credits the nodes that compute `value` from `boundary`, back to frozen values. */
 void credit_pattern(Rewriter *rw, const Value *value, const Value *boundary);

@@ -220,7 +220,8 @@ Value *recognize_attention(Rewriter *rw, const Node *node) {
         credit_last(rw, scores.steps[i]);
     credit_last(rw, softmax);
     credit_last(rw, node);
-    Value *result = b_op(b, OP_ATTENTION, &attrs, inputs, COUNT_OF(inputs));
+    Value *result = attend_to_cache(b, &attrs, inputs);
+    result = result ? result : b_op(b, OP_ATTENTION, &attrs, inputs, COUNT_OF(inputs));
     b->origins = node->origins;
     Shape by_head = shape_of(q);
     by_head.dim[by_head.rank - 1] = dim_of(v, -1);
