@@ -141,7 +141,7 @@ bool check_input(const Port *port, const weft_tensor *given, bool any_batch, Err
                     "input \"%s\" is a sequence, but the model expects a tensor", port->name);
     bool fits = shape_fits(port, &tensor->shape) ||
                 (any_batch && other_batch_axis(port, &tensor->shape) != NO_AXIS);
-    if (fits && (port->dtype == DTYPE_NONE || port->dtype == tensor->dtype))
+    if (fits && (port->dtype == DTYPE_NONE || port->dtype == dtype_in_graph(tensor->dtype)))
         return true;
     Text declaration = {0};
     append_declaration(&declaration, port);
@@ -170,9 +170,12 @@ static bool bind_input(const Model *model, const weft_binding *binding, bool nee
     const Tensor *tensor = binding->tensor ? &binding->tensor->tensor : NULL;
     if (!tensor || (needs_data && !tensor->data && tensor_bytes(tensor) > 0))
         return FAIL(error, STATUS_BAD_ARGUMENT, "input \"%s\" has no data", binding->name);
-    feed->types[index] = (Type){.dtype = tensor->dtype, .shape = tensor->shape};
+    feed->types[index] = (Type){.dtype = dtype_in_graph(tensor->dtype), .shape = tensor->shape};
     /* An empty tensor has all of its elements, wherever it points. */
     feed->data[index] = tensor->data || tensor_bytes(tensor) > 0 ? tensor->data : tensor;
+    /* A session puts the ids there. */
+    if (tensor->dtype == DTYPE_STRING_VIEW && tensor_bytes(tensor) > 0)
+        feed->data[index] = NULL;
     return check_input(&model->inputs[index], binding->tensor, feed->any_batch, error);
 }
 

@@ -101,6 +101,10 @@ static bool take_output(CallerMemory *memory, const weft_binding *output,
     if (tensor->is_sequence)
         return FAIL(error, STATUS_BAD_ARGUMENT, "output \"%s\" cannot be written to a sequence",
                     output->name);
+    if (tensor->tensor.dtype == DTYPE_STRING_VIEW)
+        return FAIL(error, STATUS_BAD_ARGUMENT,
+                    "output \"%s\" cannot be written to a tensor of strings; leave it null",
+                    output->name);
     if (tensor->is_read_only)
         return FAIL(error, STATUS_BAD_ARGUMENT, "the tensor for output \"%s\" is read-only",
                     output->name);

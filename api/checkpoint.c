@@ -79,6 +79,9 @@ static bool list_entries(Transfer *transfer, const weft_binding *extras, size_t 
         if (!extra || extra->is_on_gpu || (!extra->tensor.data && tensor_bytes(&extra->tensor) > 0))
             return FAIL(error, STATUS_BAD_ARGUMENT, "\"%s\" needs a tensor with data on the host",
                         extras[i].name);
+        if (extra->tensor.dtype == DTYPE_STRING_VIEW)
+            return FAIL(error, STATUS_UNSUPPORTED, "\"%s\": a checkpoint cannot hold strings",
+                        extras[i].name);
         entries[count++] = (CheckpointEntry){extras[i].name, ROLE_EXTRA, extra->tensor};
     }
     transfer->checkpoint = (Checkpoint){.steps = trainer->steps,

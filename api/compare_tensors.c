@@ -125,7 +125,7 @@ static Telling telling_for(const Tensor *a, const Tensor *b) {
         return TELL_TENSORS;
     if (!shape_equal(&a->shape, &b->shape))
         return TELL_NOTHING;
-    return is_wide_integer(a->dtype) ? TELL_TENSORS : TELL_SUMS;
+    return is_wide_integer(a->dtype) || a->dtype == DTYPE_STRING ? TELL_TENSORS : TELL_SUMS;
 }
 
 /* Other shapes of the inputs can change which tensors have like shapes. */

@@ -113,7 +113,7 @@ static weft_tensor *new_vector(FlatCall *call, DType dtype, int64_t length, bool
 static bool check_item(const Port *port, const weft_tensor *sequence, size_t index, Error *error) {
     const weft_tensor *item = sequence->items[index];
     DType dtype = port->dtype != DTYPE_NONE ? port->dtype : sequence->items[0]->tensor.dtype;
-    if (item->tensor.dtype != dtype)
+    if (dtype_in_graph(item->tensor.dtype) != dtype_in_graph(dtype))
         return FAIL(error, STATUS_BAD_INPUT,
                     "item %zu of input \"%s\" is %s, but the model expects %s", index, port->name,
                     dtype_name(item->tensor.dtype), dtype_name(dtype));

@@ -39,7 +39,7 @@ static void describe_element(Json *json, DType dtype, Number number) {
 }
 
 void describe_elements(Json *json, const Tensor *tensor) {
-    if (!tensor->data || dtype_size(tensor->dtype) == 0)
+    if (!tensor->data || !dtype_is(tensor->dtype, FAMILY_ANY | FAMILY_NARROW))
         return;
     json_begin_array(json, "values");
     for (int64_t i = 0; i < min_int(shape_elements(&tensor->shape), MOST_ELEMENTS_SHOWN); i++)

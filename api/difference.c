@@ -1,5 +1,6 @@
 #include "api/difference.h"
 
+#include "graph/strings.h"
 #include "passes/compare.h"
 
 #include <math.h>
@@ -44,8 +45,25 @@ static double real_error(double a, double b) {
     return isfinite(b - a) ? fabs(b - a) : INFINITY;
 }
 
+/* Each string counts as 1, and so does its error where it differs. */
+static void add_strings(Difference *difference, const Tensor *reference, const Tensor *other,
+                        int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++) {
+        bool is_same =
+            reference->dtype == other->dtype && string_id(((const String *)reference->data)[i]) ==
+                                                    string_id(((const String *)other->data)[i]);
+        exact_sum_add(&difference->signal, 1);
+        exact_sum_add(&difference->noise, !is_same);
+        difference->largest = fmax(difference->largest, !is_same);
+    }
+}
+
 void difference_add(Difference *difference, const Tensor *reference, const Tensor *other,
                     int64_t first, int64_t end) {
+    if (reference->dtype == DTYPE_STRING_VIEW || other->dtype == DTYPE_STRING_VIEW) {
+        add_strings(difference, reference, other, first, end);
+        return;
+    }
     bool are_integers = reference->dtype == other->dtype && dtype_is(other->dtype, FAMILY_INTEGER);
     for (int64_t i = first; i < end; i++) {
         double a = real_at(reference, i);

@@ -98,7 +98,8 @@ static void find_shortfall(Search *search) {
 
 static bool asks_host(const Graph *graph) {
     for (int i = 0; i < graph->node_count; i++)
-        if (graph->nodes[i]->op == OP_READ_SIZE || is_control(graph->nodes[i]->op))
+        if (graph->nodes[i]->op == OP_READ_SIZE || graph->nodes[i]->op == OP_HOST_CALL ||
+            is_control(graph->nodes[i]->op))
             return true;
     return false;
 }

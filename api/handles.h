@@ -46,6 +46,7 @@ struct weft_tensor {
     atomic_int other_holders;     /* beyond the first: runs, and DLPack tensors made of it */
     void (*release)(void *owner); /* gives the data back to its owner; may be null */
     void *owner;
+    Arena characters; /* of the strings that were set */
 };
 
 /* One more holder, who lets go with weft_tensor_free. Null stays null. */
@@ -66,6 +67,9 @@ struct weft_model {
     bool has_variables;
     struct Variable *const *trained;
     int trained_count;
+
+    void (*release)(void *context); /* of the operator that it adds; may be null */
+    void *context;
 };
 
 /* model_derive for handles. It takes the unit. A null unit or graph is an earlier failure. */

@@ -100,6 +100,8 @@ weft_model *model_retain(const weft_model *model) {
 void weft_model_free(weft_model *model) {
     if (model && atomic_fetch_sub(&model->references, 1) == 1) {
         model_free(model->model);
+        if (model->release)
+            model->release(model->context);
         weft_model_free(model->base);
         free(model);
     }

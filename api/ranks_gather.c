@@ -72,6 +72,8 @@ bool ranges_complete(const Ranges *ranges, Peers *peers, Topic topic, bool ok, c
 static bool check_part(const weft_tensor *part, size_t axis, Error *error) {
     if (!part || (!part->tensor.data && tensor_bytes(&part->tensor) > 0))
         return FAIL(error, STATUS_BAD_ARGUMENT, "the tensor to gather has no data");
+    if (part->tensor.dtype == DTYPE_STRING_VIEW)
+        return FAIL(error, STATUS_UNSUPPORTED, "weft cannot gather a tensor of strings");
     return axis < (size_t)part->tensor.shape.rank ||
            FAIL(error, STATUS_BAD_ARGUMENT, "cannot gather along axis %zu of the shape %s", axis,
                 shape_text(&part->tensor.shape).text);

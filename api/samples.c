@@ -145,10 +145,11 @@ static weft_tensor *first_samples(const weft_tensor *whole, int axis, int64_t co
     if (part) {
         *part = *whole;
         part->owns_data = false;
+        part->characters = (Arena){0};
         part->tensor.shape = shape;
         return part;
     }
-    if (axis == 0 || weft_tensor_create((weft_type)from->dtype, (size_t)shape.rank, shape.dim,
+    if (axis == 0 || weft_tensor_create(weft_tensor_type(whole), (size_t)shape.rank, shape.dim,
                                         &part) != WEFT_OK) {
         (void)FAIL_MEMORY(error);
         return NULL;

@@ -9,6 +9,7 @@
 #include "api/ranks_session.h"
 #include "api/report.h"
 #include "api/run_queue.h"
+#include "api/string_tensors.h"
 #include "api/turn.h"
 #include "passes/precision.h"
 
@@ -32,11 +33,14 @@ struct weft_session {
     PlanCache plans;
     int64_t plans_logged;
 
+    Strings constants; /* the model's strings */
+
     bool traces;
     Text trace;
 
     /* Of the run in progress. */
     Feed feed;
+    Strings strings;
     CallerMemory memory;
     Tensor *results;       /* the outputs, then the row counts of each */
     weft_tensor **handles; /* room for one for each of those */
@@ -92,6 +96,9 @@ static bool start_executor(weft_session *session, const weft_options *options, E
     if (!caller_memory_create(&session->memory, compiler->model, list,
                               peers || compiler->strategy.rebatch, &session->arena, error))
         return false;
+    if (!learn_constants(&session->constants, compiler->model->graph, error))
+        return false;
+    session->strings.base = &session->constants;
     session->feed.any_batch = compiler->strategy.rebatch;
     compiler->passes.device_count = list->count;
     compiler->passes.targets = list->targets;
@@ -156,6 +163,7 @@ static void begin_call(weft_session *session) {
     watch_start(&session->ranks.watch);
     executor_watch(session->compiler.executor, &session->ranks.watch);
     executor_join(session->compiler.executor, session->ranks.watch.peers);
+    executor_use_strings(session->compiler.executor, &session->strings);
 }
 
 Executor *session_lend_executor(weft_session *session, int *device_count) {
@@ -226,10 +234,13 @@ void session_destroy(weft_session *session) {
     if (executor)
         executor_watch(executor, &session->ranks.watch);
     plan_cache_release(&session->plans);
-    if (session->devices == &session->own_devices)
+    if (session->devices == &session->own_devices) {
         executor_free(executor);
-    else if (executor)
+    } else if (executor) {
         executor_watch(executor, NULL);
+        executor_use_strings(executor, NULL);
+    }
+    strings_clear(&session->constants);
     device_list_close(&session->own_devices);
     session_ranks_release(&session->ranks);
     weft_model_free(session->model);
@@ -281,7 +292,9 @@ static const weft_binding *first_of_its_name(const weft_binding *outputs, size_t
 static bool hand_over(weft_session *session, weft_binding *outputs, size_t count, Error *error) {
     const Model *model = session->compiler.model;
     for (size_t i = 0; i < count; i++) {
-        const Tensor *result = &session->results[find_output(model, &outputs[i], error)];
+        Tensor *result = &session->results[find_output(model, &outputs[i], error)];
+        if (!spell_result(&session->strings, result, error))
+            return false;
         if (!result->data)
             return FAIL(error, STATUS_BAD_ARGUMENT,
                         "\"%s\" can be asked for only where rebatch applies", outputs[i].name);
@@ -447,6 +460,8 @@ static bool take_request(weft_session *session, const RunRequest *request, Error
             FAIL(error, STATUS_BAD_ARGUMENT, "weft_session_run: outputs is null")) &&
            options_check(request->options, (const char *const[]){"timeout", NULL}, error) &&
            bind_inputs(model, request->inputs, request->input_count, true, &session->feed, error) &&
+           learn_inputs(&session->strings, model, request->inputs, request->input_count,
+                        &session->feed, error) &&
            check_outputs(model, request->outputs, request->output_count, error) &&
            caller_memory_begin(&session->memory, request->inputs, request->input_count,
                                request->outputs, request->output_count, &session->feed, error);
@@ -467,6 +482,8 @@ bool session_run(weft_session *session, const RunRequest *request) {
     RunRequest flat = *request;
     bool fed = timed && flat_call_begin(&call, session->declared, model, &flat, error) &&
                take_request(session, &flat, error);
+    if (!session->ranks.feeds_shares)
+        session->strings.shared_count = session->strings.count;
     bool ran = agree_on_inputs(&session->ranks, TOPIC_RUN, fed, model, &session->feed, error) &&
                fed &&
                (request->only_plans
@@ -478,6 +495,7 @@ bool session_run(weft_session *session, const RunRequest *request) {
     watch->timeout = usual_timeout;
     watch->is_for_one_call = false;
     caller_memory_end(&session->memory);
+    strings_clear(&session->strings);
     turn_give(&session->turn);
     return ran;
 }
@@ -561,12 +579,15 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
                flat_call_begin(&call, session->declared, model, &flat, error) &&
                bind_inputs(model, flat.inputs, flat.input_count, false, &session->feed, error) &&
                caller_memory_begin(&session->memory, flat.inputs, flat.input_count, NULL, 0,
-                                   &session->feed, error);
+                                   &session->feed, error) &&
+               learn_inputs(&session->strings, model, flat.inputs, flat.input_count, &session->feed,
+                            error);
     bool printed = agree_on_inputs(ranks, TOPIC_INSPECT, fed, model, &session->feed, error) &&
                    write_stage(session, stage, format, &listing, error);
     printed = ranks_agree(ranks->watch.peers, TOPIC_INSPECT, printed, error);
     flat_call_release(&call);
     caller_memory_end(&session->memory);
+    strings_clear(&session->strings);
     turn_give(&session->turn);
     return give_text(&listing, printed, text);
 }

@@ -10,8 +10,14 @@ const char *weft_type_name(weft_type type) {
     return dtype_name((DType)type);
 }
 
+static DType dtype_in_handle(weft_type type) {
+    if (type == WEFT_STRING)
+        return DTYPE_STRING_VIEW;
+    return onnx_type_is_supported(type) ? (DType)type : DTYPE_NONE;
+}
+
 size_t weft_type_size(weft_type type) {
-    return dtype_size((DType)type);
+    return dtype_size(dtype_in_handle(type));
 }
 
 static bool describe(weft_type type, size_t rank, const int64_t *dims, Tensor *tensor,
@@ -23,7 +29,7 @@ static bool describe(weft_type type, size_t rank, const int64_t *dims, Tensor *t
                     MAX_RANK);
     if (rank > 0 && !dims)
         return FAIL(error, STATUS_BAD_ARGUMENT, "a tensor has %zu axes but dims is null", rank);
-    *tensor = (Tensor){.dtype = (DType)type, .shape.rank = (int)rank};
+    *tensor = (Tensor){.dtype = dtype_in_handle(type), .shape.rank = (int)rank};
     for (size_t axis = 0; axis < rank; axis++) {
         if (dims[axis] < 0)
             return FAIL(error, STATUS_BAD_ARGUMENT, "axis %zu of a tensor has the length %" PRId64,
@@ -74,10 +80,11 @@ weft_status weft_tensor_wrap(weft_type type, size_t rank, const int64_t *dims, v
     Tensor made;
     if (!describe(type, rank, dims, &made, thread_error()))
         return status_of(false);
-    if ((uintptr_t)data % weft_type_size(type) != 0)
+    size_t alignment = type == WEFT_STRING ? _Alignof(weft_string) : weft_type_size(type);
+    if ((uintptr_t)data % alignment != 0)
         return status_of(FAIL(thread_error(), STATUS_BAD_ARGUMENT,
                               "%s data must be aligned to %zu bytes, but lies at %p",
-                              weft_type_name(type), weft_type_size(type), data));
+                              weft_type_name(type), alignment, data));
     made.data = data;
     return give_tensor(&made, false, tensor);
 }
@@ -88,6 +95,8 @@ static bool find_on_gpu(weft_tensor *tensor, const char *device, void *stream, E
         return false;
     if (name.backend == &cpu_backend)
         return !stream || FAIL(error, STATUS_BAD_ARGUMENT, "a tensor on %s has no stream", device);
+    if (tensor->tensor.dtype == DTYPE_STRING_VIEW)
+        return FAIL(error, STATUS_BAD_ARGUMENT, "strings must lie on the host, not on %s", device);
     /* Without bytes it lies nowhere, and is as good as a tensor on the host. */
     if (!tensor->tensor.data || tensor->capacity == 0)
         return true;
@@ -137,11 +146,12 @@ void weft_tensor_free(weft_tensor *tensor) {
         buffer_free(tensor->tensor.data);
     if (tensor->release)
         tensor->release(tensor->owner);
+    arena_release(&tensor->characters);
     free(tensor);
 }
 
 weft_type weft_tensor_type(const weft_tensor *tensor) {
-    return tensor ? (weft_type)tensor->tensor.dtype : WEFT_UNDEFINED;
+    return tensor ? (weft_type)dtype_in_graph(tensor->tensor.dtype) : WEFT_UNDEFINED;
 }
 
 size_t weft_tensor_rank(const weft_tensor *tensor) {

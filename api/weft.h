@@ -83,7 +83,8 @@ typedef enum weft_type {
     WEFT_INT16 = 5,
     WEFT_INT32 = 6,
     WEFT_INT64 = 7,
-    WEFT_BOOL = 9, /* one byte, 0 or 1 */
+    WEFT_STRING = 8, /* each element is a weft_string */
+    WEFT_BOOL = 9,   /* one byte, 0 or 1 */
     WEFT_FLOAT16 = 10,
     WEFT_FLOAT64 = 11,
     WEFT_UINT32 = 12,
@@ -102,6 +103,12 @@ typedef enum weft_type {
     WEFT_UINT2 = 25,
     WEFT_INT2 = 26
 } weft_type;
+
+/* Any bytes, which ONNX's operators read as UTF-8. `data` may be null if `size` is 0. */
+typedef struct weft_string {
+    const char *data;
+    size_t size;
+} weft_string;
 
 /* The type's name, such as "float32", and the bytes of an element (0 if it is unknown). */
 WEFT_API const char *weft_type_name(weft_type type);
@@ -144,6 +151,13 @@ typedef struct weft_binding {
     const char *name;
     weft_tensor *tensor;
 } weft_binding;
+
+/* Sets an element of a tensor of strings to a copy of these bytes, which goes with the tensor. So
+ * do the characters of a tensor that weft has made; in both cases a zero byte follows them. An
+ * element may also be pointed at characters of the caller's, which must then last as long as it is
+ * read. Strings lie on the host, and a run's output of strings must come with a null tensor. */
+WEFT_API weft_status weft_tensor_set_string(weft_tensor *tensor, size_t index, const char *data,
+                                            size_t size);
 
 /* ---- Sequences and optionals ----
  *
@@ -269,6 +283,65 @@ WEFT_API weft_status weft_model_describe(const weft_model *model, const weft_bin
 
 /* A Markdown list of the ONNX operators that weft runs, and of the core operators behind them. */
 WEFT_API weft_status weft_operators(char **text);
+
+/* ---- Operators of your own, which run on the host ---- */
+
+/* One node of such an operator, at one moment. It and all that it gives are borrowed until the
+ * callback returns. */
+typedef struct weft_call weft_call;
+
+/* Any status but WEFT_OK fails the run, with the node's name before the message of weft_fail. */
+typedef weft_status (*weft_operator_callback)(void *context, weft_call *call);
+
+/* Start from zeros: later versions add optional members at the end.
+ *
+ * The callbacks are called from the thread that does the run, so several sessions may be in them at
+ * once. Their results must follow from the inputs and attributes alone: weft leaves out a call that
+ * nothing needs, and may repeat one. On ranks every rank infers, and one computes. */
+typedef struct weft_operator {
+    size_t size;        /* sizeof(weft_operator) */
+    const char *domain; /* null or "" for ONNX's own */
+    const char *name;   /* the nodes' op_type */
+    void *context;
+    weft_operator_callback infer;   /* declares the outputs, while a plan is built */
+    weft_operator_callback compute; /* fills them, for the whole batch */
+    void (*release)(void *context); /* may be null; called once no model or session needs it */
+} weft_operator;
+
+/* The model with one more operator, in every opset and in place of any that has its domain and
+ * name. Sessions, trainers and models that are made from it have it too. It has no gradient. The
+ * definition and its strings are copied. After a failure `release` is not called. */
+WEFT_API weft_status weft_model_with_operator(const weft_model *model,
+                                              const weft_operator *definition,
+                                              weft_model **derived);
+
+WEFT_API const char *weft_call_node_name(const weft_call *call);
+/* The version of the domain that the model imports, or 0. */
+WEFT_API int64_t weft_call_opset(const weft_call *call);
+WEFT_API size_t weft_call_input_count(const weft_call *call);
+WEFT_API size_t weft_call_output_count(const weft_call *call);
+
+/* A tensor on the host, only to be read. Null if the input is absent or past the end.
+ *
+ * In `infer` its data is null, except for a constant of up to 64 numbers. A length is negative if
+ * only the run can tell it, as after NonZero or for a row count that keeps changing. */
+WEFT_API const weft_tensor *weft_call_input(const weft_call *call, size_t index);
+
+/* The attribute as a tensor, or null if the node lacks it: a number or a string has rank 0, and a
+ * list rank 1; the numbers are int64 or float32. The names end in null. */
+WEFT_API const weft_tensor *weft_call_attribute(const weft_call *call, const char *name);
+WEFT_API const char *weft_call_attribute_name(const weft_call *call, size_t index);
+
+/* In `infer`, for at least each output that the model uses. A negative length that is copied from
+ * an input stands for the same length. Any other, such as -1, is left open for `compute` to give.
+ */
+WEFT_API weft_status weft_call_declare_output(weft_call *call, size_t index, weft_type type,
+                                              size_t rank, const int64_t *dims);
+
+/* In `compute`, for each declared output: the tensor to fill, which starts as zeros. `dims` is its
+ * real shape, of the declared rank, and may be null if no length was negative. */
+WEFT_API weft_status weft_call_output(weft_call *call, size_t index, const int64_t *dims,
+                                      weft_tensor **tensor);
 
 /* ---- Devices ---- */
 

@@ -258,7 +258,8 @@ static bool replay_step(Checker *checker, const Step *step) {
         if (!replay_command(checker, step, &step->commands[i], lane))
             return false;
     if (step->kind != STEP_BRANCH)
-        return !step_is_message(step) || replay_action(checker, step, lane);
+        return !(step_is_message(step) || step_stands_alone(step)) ||
+               replay_action(checker, step, lane);
     for (int which = 0; which < node_graph_count(step->node); which++) {
         const Block *branch = step->branches[which];
         if (branch->failure)

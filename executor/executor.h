@@ -28,6 +28,11 @@ void executor_join(Executor *executor, Peers *peers);
 /* Lets the watch, which is borrowed, stop runs. The caller starts it before each. */
 void executor_watch(Executor *executor, Watch *watch);
 
+/* Gives the runs that follow their table of strings, which is borrowed. Across ranks they keep it
+ * complete. Plans with host calls need one. */
+struct Strings;
+void executor_use_strings(Executor *executor, struct Strings *strings);
+
 /* Lets the plans that are drafted from now on use collectives, if the devices can form a team.
  * Across ranks, all call it together once they have joined. */
 bool executor_enlist(Executor *executor, Error *error);

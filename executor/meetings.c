@@ -6,6 +6,9 @@
  * out the same ones. */
 #include "executor/planner.h"
 
+#include "graph/strings.h"
+
+#include <stdlib.h>
 #include <string.h>
 
 void executor_join(Executor *executor, Peers *peers) {
@@ -63,6 +66,9 @@ static bool find_meetings(Planner *planner) {
     for (int i = 0; i < block->step_count; i++)
         if (spans_ranks(block->steps[i]))
             plan->meets[moment_of_messages(block->steps[i]->phase)] = true;
+    /* A rank may have been fed strings that the others lack. */
+    for (int i = 0; i < block->graph->input_count; i++)
+        plan->meets[0] |= block->graph->inputs[i]->type.dtype == DTYPE_STRING;
     plan->meets[plan->moment_count - 1] = true;
     return true;
 }
@@ -166,7 +172,14 @@ bool hold_meeting(Plan *plan, int moment, bool ok, int *failed_tag, Error *error
     plan->progress[0] = *failed_tag;
     memcpy(plan->progress + 1, plan->real, size_bytes);
     Statement mine = {(const char *)plan->progress, sizeof(int64_t) + size_bytes};
+    Strings *strings = plan->executor->strings;
+    bool has_news = ok && strings && strings->shared_count < strings->count;
+    char *longer = has_news ? statement_with_strings(strings, &mine) : NULL;
+    ok = ok && (!has_news || longer || FAIL_MEMORY(error));
     const Statement *all = peers_meet(plan->peers, TOPIC_STEPS, ok, mine, error);
+    for (int rank = 0; all && strings && rank < plan_rank_count(plan); rank++)
+        learn_strings(strings, all[rank], sizeof(int64_t) + size_bytes);
+    free(longer);
     if (!all)
         return fail_at_silent_rank(plan, phase_of_moment(moment), error);
     for (int rank = 0; rank < plan_rank_count(plan); rank++)

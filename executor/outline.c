@@ -6,6 +6,8 @@ static const char *kernel_name(const Step *step) {
     switch (step->kind) {
     case STEP_LAUNCH:
         return step->has_sizes ? NULL : step->kernel->name;
+    case STEP_HOST_CALL:
+        return "host";
     case STEP_COLLECTIVE:
         return collective_name(step->collective);
     case STEP_BRANCH:

@@ -144,6 +144,7 @@ static void release_block(Executor *executor, Block *block) {
         for (int which = 0; which < 2; which++)
             if (step->branches[which])
                 release_block(executor, step->branches[which]);
+        release_cells(step);
         if (step->kernel)
             executor->devices[step->device]->backend->kernel_free(step->kernel);
         if (step->event)

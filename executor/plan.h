@@ -23,8 +23,9 @@ struct Executor {
     int device_count;
     Allocator allocators[MAX_DEVICES];
     Evaluator evaluator;
-    Peers *peers; /* may be null */
-    Watch *watch; /* may be null */
+    Peers *peers;            /* may be null */
+    Watch *watch;            /* may be null */
+    struct Strings *strings; /* may be null */
     bool keeps_small_work;
     WeightStore weights, variables;
     Plan *plans; /* a list */
@@ -55,7 +56,7 @@ typedef enum {
     STORAGE_VARIABLE,
     STORAGE_INPUT,  /* read-only: the caller's buffer, or a capture in a branch */
     STORAGE_OUTPUT, /* the caller's buffer, or a result of the `if` in a branch */
-    STORAGE_CELL,   /* on the host, for a size or a condition */
+    STORAGE_CELL,   /* on the host, for a size, a condition or an operand of a host call */
 } StorageKind;
 
 /* A buffer, which several values may view. */
@@ -67,7 +68,8 @@ typedef struct {
     size_t bytes;  /* or UNKNOWN_BYTES */
     size_t offset; /* in the arena */
     Slot *slot;
-    char *memory; /* of the kinds that are neither in the arena nor in a slot */
+    char *memory;    /* of the kinds that are neither in the arena nor in a slot */
+    size_t capacity; /* of a host call's cell, which owns its memory */
 } Storage;
 
 typedef struct {
@@ -100,6 +102,7 @@ typedef enum {
      * is valid once the host has checked its run-time sizes. */
     STEP_JOIN,
     STEP_BRANCH, /* an `if` or a loop, which the host runs */
+    STEP_HOST_CALL,
     /* The two ends of a message between ranks. The host does all those of a segment at once. */
     STEP_SEND,
     STEP_RECEIVE,
@@ -271,6 +274,11 @@ static inline bool step_is_message(const Step *step) {
     return step->kind == STEP_SEND || step->kind == STEP_RECEIVE;
 }
 
+/* The host runs it, as a segment of its own. */
+static inline bool step_stands_alone(const Step *step) {
+    return step->kind == STEP_BRANCH || step->kind == STEP_HOST_CALL;
+}
+
 static inline bool has_collectives(const Plan *plan) {
     return plan->wants_team && plan->executor->teams;
 }
@@ -330,6 +338,20 @@ bool run_loop(Plan *plan, Block *block, Step *step, bool traced, Error *error);
 
 /* Gives an output of the loop's body its memory for the trip in progress. */
 bool reserve_trip_result(Plan *plan, const Step *step, Storage *output, size_t bytes, Error *error);
+
+/* ---- host_calls.c ---- */
+
+bool cell_reserve(Storage *cell, size_t bytes, Error *error);
+void release_cells(const Step *step); /* those that it writes */
+
+/* ---- shared_strings.c ---- */
+
+/* Appends the strings that the other ranks lack. The caller frees the result, which is null if
+ * memory runs out. */
+char *statement_with_strings(const struct Strings *strings, Statement *statement);
+
+/* Adds those that a statement has from `start` on. */
+void learn_strings(struct Strings *strings, Statement statement, size_t start);
 
 /* ---- collectives.c, team.c ---- */
 

@@ -16,6 +16,7 @@ typedef enum {
     ROLE_ASSEMBLE, /* its inputs are consecutive cuts of its output */
     ROLE_READ_SIZE,
     ROLE_BRANCH,
+    ROLE_HOST_CALL,
 } Role;
 
 enum { UNDEFINED_SIZE = -1 };

@@ -112,6 +112,8 @@ static bool reserve_result(Plan *plan, Block *block, Storage *storage, size_t by
 bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error) {
     if (storage->kind == STORAGE_SLOT)
         return slot_reserve(plan->executor, storage->slot, bucket_capacity(bytes), error);
+    if (storage->kind == STORAGE_CELL)
+        return cell_reserve(storage, bytes, error);
     if (block->caller && block->caller->loop)
         return reserve_trip_result(plan, block->caller, storage, bytes, error);
     if (block->caller)

@@ -51,6 +51,8 @@ static void print_action(const Plan *plan, const Step *step, Text *text) {
     }
     if (step->kind == STEP_BRANCH)
         text_append(text, step->loop ? "loop" : "branch");
+    else if (step->kind == STEP_HOST_CALL)
+        text_append(text, "call on the host");
     else if (step->kind == STEP_LAUNCH)
         text_append(text, step->has_sizes ? "launch" : step->kernel->name);
     else if (step->kind == STEP_COLLECTIVE)

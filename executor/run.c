@@ -278,6 +278,9 @@ static void run_segment(Run *run, Segment segment) {
         return;
     if (step_is_message(step)) {
         run_messages(run, segment);
+    } else if (step->kind == STEP_HOST_CALL) {
+        run_host_call(run, segment);
+        note_interrupt(run);
     } else if (step->kind != STEP_BRANCH) {
         run_streams(run, segment);
     } else if (step->tag < run->failed_tag && !run_branch(run, step, run->latest)) {

@@ -39,6 +39,10 @@ void resolve_steps(Run *run, Segment segment);
 /* `busy` says by device whether it has commands. */
 void finish_devices(Run *run, const bool *busy);
 
+/* ---- host_calls.c ---- */
+
+void run_host_call(Run *run, Segment segment);
+
 /* ---- messages.c ---- */
 
 void run_messages(Run *run, Segment segment);

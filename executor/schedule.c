@@ -62,7 +62,7 @@ typedef struct {
 /* Null for an input from an earlier segment. */
 static Task *input_of(const Scheduler *scheduler, const Task *task, int i) {
     const Step *input = task->step->after[i];
-    bool same_segment = input->phase == task->step->phase && input->kind != STEP_BRANCH;
+    bool same_segment = input->phase == task->step->phase && !step_stands_alone(input);
     return same_segment ? &scheduler->tasks[input->index] : NULL;
 }
 

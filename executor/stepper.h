@@ -57,6 +57,10 @@ bool add_assemble(Stepper *stepper, const Node *node);
 /* Puts bytes that are the node's output into its view, unless they are there. */
 bool add_output(Stepper *stepper, const Node *node, Held output);
 
+/* ---- host_calls.c ---- */
+
+bool add_host_call(Stepper *stepper, const Node *node);
+
 /* ---- collectives.c ---- */
 
 /* Adds the collective that serves the node and those like it on other devices, if there is one. */

@@ -61,9 +61,9 @@ static void define_leaves(Stepper *stepper, const Node *node, int phase) {
 /* ---- Steps ---- */
 
 void delay_until(Step *step, int phase) {
-    int turn = step->kind == STEP_BRANCH ? PHASE_BRANCHES
-               : step_is_message(step)   ? PHASE_MESSAGES
-                                         : PHASE_STREAMS;
+    int turn = step_stands_alone(step) ? PHASE_BRANCHES
+               : step_is_message(step) ? PHASE_MESSAGES
+                                       : PHASE_STREAMS;
     int earliest = phase + (turn + PHASE_CYCLE - phase % PHASE_CYCLE) % PHASE_CYCLE;
     step->phase = (int)max_int(step->phase, earliest);
 }
@@ -255,6 +255,8 @@ static bool add_node(Stepper *stepper, const Node *node) {
         return add_read_size(stepper, node);
     if (role == ROLE_BRANCH)
         return add_branch(stepper, node);
+    if (role == ROLE_HOST_CALL)
+        return add_host_call(stepper, node);
 
     bool is_empty = value_bytes(&node->outputs[0]) == 0;
     if (role == ROLE_ALIAS || is_empty) {
@@ -343,7 +345,7 @@ static bool sort_by_phase(Planner *planner) {
 
 static bool begins_segment(const Block *block, int index) {
     const Step *step = block->steps[index];
-    return index == 0 || step->kind == STEP_BRANCH || step->phase != block->steps[index - 1]->phase;
+    return index == 0 || step_stands_alone(step) || step->phase != block->steps[index - 1]->phase;
 }
 
 static bool make_segments(Planner *planner) {

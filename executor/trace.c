@@ -116,8 +116,10 @@ bool is_placement_work(const Node *node) {
 }
 
 static const char *kernel_name(const Step *step) {
-    static const char *const actions[] = {
-        [STEP_COPY] = "copy", [STEP_SEND] = "send", [STEP_RECEIVE] = "receive"};
+    static const char *const actions[] = {[STEP_COPY] = "copy",
+                                          [STEP_HOST_CALL] = "host",
+                                          [STEP_SEND] = "send",
+                                          [STEP_RECEIVE] = "receive"};
     if (step->kind == STEP_COLLECTIVE)
         return collective_name(step->collective);
     return step->kind == STEP_LAUNCH ? step->kernel->name : actions[step->kind];

@@ -60,6 +60,8 @@ static Role role_of(const Planner *planner, const Node *node) {
     case OP_IF:
     case OP_LOOP:
         return ROLE_BRANCH;
+    case OP_HOST_CALL:
+        return ROLE_HOST_CALL;
     case OP_RESHAPE:
         return ROLE_ALIAS;
     case OP_SLICE:
@@ -147,7 +149,8 @@ static void find_roles(Planner *planner) {
 static bool takes_pitch(const Viewer *viewer, const Node *node, const Value *operand) {
     const Planner *planner = viewer->planner;
     Role role = planner->roles[node->id];
-    if (planner->has_sizes[node->id] || role == ROLE_READ_SIZE || role == ROLE_BRANCH)
+    if (planner->has_sizes[node->id] || role == ROLE_READ_SIZE || role == ROLE_BRANCH ||
+        role == ROLE_HOST_CALL)
         return false;
     if (role == ROLE_STORE)
         return true;

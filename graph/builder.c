@@ -2,6 +2,7 @@
 #include "graph/builder.h"
 
 #include "graph/descriptor.h"
+#include "graph/host_call.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -147,6 +148,8 @@ static Node *failed_node(Builder *b) {
 }
 
 static int count_outputs(Op op, const Attrs *attrs) {
+    if (op == OP_HOST_CALL)
+        return attrs->host ? attrs->host->result_count : 0;
     if (op == OP_LOOP)
         return attrs->branch[0] ? (int)max_int(attrs->branch[0]->output_count - 1, 0) : 0;
     if (op != OP_IF)

@@ -57,6 +57,7 @@ static const Descriptor *const descriptors[OP_END] = {
     [OP_NMS] = &nms_descriptor,
     [OP_IF] = &if_descriptor,
     [OP_LOOP] = &loop_descriptor,
+    [OP_HOST_CALL] = &host_call_descriptor,
     [OP_PACK] = &pack_descriptor,
     [OP_ROUTE] = &route_descriptor,
     [OP_DEVICE_SCATTER] = &device_scatter_descriptor,
@@ -174,12 +175,19 @@ int field_length(const Field *field, const Attrs *attrs, int output_rank) {
 
 size_t field_entry_size(const Field *field) {
     static const size_t sizes[] = {
-        [FIELD_BOOL] = sizeof(bool),       [FIELD_INT] = sizeof(int),
-        [FIELD_INT64] = sizeof(int64_t),   [FIELD_FLOAT] = sizeof(float),
-        [FIELD_DIM] = sizeof(Dim),         [FIELD_ENUM] = sizeof(int),
-        [FIELD_AXES] = sizeof(uint32_t),   [FIELD_FN] = sizeof(Fn),
-        [FIELD_DATA] = sizeof(void *),     [FIELD_PARAMETER] = sizeof(void *),
-        [FIELD_PROGRAM] = sizeof(Program), [FIELD_GRAPH] = sizeof(void *),
+        [FIELD_BOOL] = sizeof(bool),
+        [FIELD_INT] = sizeof(int),
+        [FIELD_INT64] = sizeof(int64_t),
+        [FIELD_FLOAT] = sizeof(float),
+        [FIELD_DIM] = sizeof(Dim),
+        [FIELD_ENUM] = sizeof(int),
+        [FIELD_AXES] = sizeof(uint32_t),
+        [FIELD_FN] = sizeof(Fn),
+        [FIELD_DATA] = sizeof(void *),
+        [FIELD_PARAMETER] = sizeof(void *),
+        [FIELD_PROGRAM] = sizeof(Program),
+        [FIELD_GRAPH] = sizeof(void *),
+        [FIELD_HOST_FUNCTION] = sizeof(void *),
     };
     return sizes[field->kind];
 }

@@ -17,6 +17,7 @@ typedef enum {
     FIELD_PARAMETER,
     FIELD_PROGRAM,
     FIELD_GRAPH,
+    FIELD_HOST_FUNCTION,
 } FieldKind;
 
 /* How many entries of an array count. */

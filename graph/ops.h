@@ -111,6 +111,9 @@ typedef enum {
      * leaf. */
     OP_LOOP,
 
+    /* inputs... -> results... The host runs attrs.host (graph/host_call.h). */
+    OP_HOST_CALL,
+
     /* x -> x in a back end's own arrangement, attrs.pack. The shape stays. */
     OP_PACK,
 
@@ -243,6 +246,7 @@ typedef struct Parameter {
     Tensor tensor; /* read-only; when `mapped`, the data may have any alignment */
     bool mapped;   /* the data was left where it lies in the model's bytes */
     bool on_disk;  /* and those are a mapped file, so its pages may be given back after use */
+    const struct String *strings; /* of DTYPE_STRING: the characters behind the ids */
 } Parameter;
 
 /* What pointers lead to lives as long as the graph's Unit. */
@@ -289,6 +293,7 @@ typedef struct {
             const Shape *results; /* the outputs' shapes; the builder fills it in */
             int carried;
         };
+        const struct HostFunction *host;
         Packing pack;
         Shard shard;
     };

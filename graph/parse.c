@@ -255,6 +255,9 @@ static void read_entry(Reader *r, Line *line, const Field *field, void *entry) {
     case FIELD_PROGRAM:
         line->attrs.program = read_program(r, line);
         break;
+    case FIELD_HOST_FUNCTION:
+        expected(r, "an operator that has no function on the host");
+        break;
     case FIELD_GRAPH:
         *(Graph **)entry = read_block(r);
         break;

@@ -1,5 +1,6 @@
 /* Writes the text form, which docs/graph.md describes. */
 #include "graph/descriptor.h"
+#include "graph/host_call.h"
 #include "graph/source.h"
 
 #include <inttypes.h>
@@ -25,7 +26,7 @@ static void print_real(Text *text, double real, bool is_double) {
 static void print_number(Text *text, DType dtype, Number number) {
     if (dtype_is(dtype, FAMILY_FLOAT))
         print_real(text, number.real, dtype == DTYPE_F64);
-    else if (dtype == DTYPE_U64)
+    else if (dtype == DTYPE_U64 || dtype == DTYPE_STRING)
         text_format(text, "%" PRIu64, (uint64_t)number.integer);
     else
         text_format(text, "%" PRId64, number.integer);
@@ -129,6 +130,9 @@ static void print_entry(Text *text, const Node *node, const Field *field, const 
         break;
     case FIELD_PROGRAM:
         print_program(text, node);
+        break;
+    case FIELD_HOST_FUNCTION:
+        text_quote(text, attrs->host->name);
         break;
     case FIELD_GRAPH:
         break;

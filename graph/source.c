@@ -32,3 +32,8 @@ int annotated_stage(const SourceNode *source, const Configuration *configuration
     const Annotation *annotation = find_annotation(source, configuration);
     return annotation ? annotation->stage : NO_STAGE;
 }
+
+String attribute_string(const Attribute *attribute, int index) {
+    const char *plain = attribute->strings[index];
+    return attribute->views ? attribute->views[index] : (String){plain, strlen(plain)};
+}

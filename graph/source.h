@@ -8,6 +8,7 @@
 #define WEFT_GRAPH_SOURCE_H
 
 #include "graph/graph.h"
+#include "graph/strings.h"
 
 typedef enum {
     ATTRIBUTE_INT,
@@ -32,7 +33,13 @@ typedef struct {
         const Parameter *tensor;
         const Graph *graph;
     };
+    const String *views; /* of strings from a file, which may have zero bytes within */
 } Attribute;
+
+String attribute_string(const Attribute *attribute, int index);
+
+/* What ai.onnx.ml's operators give for a missing key, where no attribute says. */
+#define UNUSED_LABEL ((const String){"_Unused", 7})
 
 typedef struct SourceNode {
     const char *name; /* never empty: an unnamed node is called after its first output */

@@ -31,6 +31,7 @@ static const DTypeInfo dtypes[DTYPE_END] = {
     [DTYPE_U32] = {"uint32", "u32", 4, FAMILY_UNSIGNED},
     [DTYPE_U64] = {"uint64", "u64", 8, FAMILY_UNSIGNED},
     [DTYPE_BOOL] = {"bool", "bool", 1, FAMILY_BOOL},
+    [DTYPE_STRING] = {"string", "str", 8, FAMILY_STRING},
     [DTYPE_F8_E4M3] = {"float8e4m3fn", "f8e4m3", 1, FAMILY_NARROW, DTYPE_F32, 8},
     [DTYPE_F8_E4M3_UZ] = {"float8e4m3fnuz", "f8e4m3uz", 1, FAMILY_NARROW, DTYPE_F32, 8},
     [DTYPE_F8_E5M2] = {"float8e5m2", "f8e5m2", 1, FAMILY_NARROW, DTYPE_F32, 8},
@@ -44,6 +45,9 @@ static const DTypeInfo dtypes[DTYPE_END] = {
 };
 
 static const DTypeInfo *info(DType dtype) {
+    static const DTypeInfo view = {"string", "str", STRING_VIEW_BYTES, FAMILY_STRING};
+    if (dtype == DTYPE_STRING_VIEW)
+        return &view;
     return &dtypes[(unsigned)dtype < DTYPE_END && dtypes[dtype].name ? dtype : DTYPE_NONE];
 }
 
@@ -110,6 +114,8 @@ void element_set(DType dtype, void *data, int64_t index, Number number) {
 }
 
 double element_real(DType dtype, const void *data, int64_t index) {
+    if (dtype_is(dtype, FAMILY_STRING))
+        return 0;
     Number number = element_get(dtype, data, index);
     if (dtype_is(dtype, FAMILY_FLOAT))
         return number.real;

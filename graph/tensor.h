@@ -17,6 +17,7 @@ typedef enum {
     DTYPE_I16 = 5,
     DTYPE_I32 = 6,
     DTYPE_I64 = 7,
+    DTYPE_STRING = 8, /* as its id (graph/strings.h) */
     DTYPE_BOOL = 9,
     DTYPE_F16 = 10,
     DTYPE_F64 = 11,
@@ -33,8 +34,17 @@ typedef enum {
     DTYPE_F8_E8M0 = 24,
     DTYPE_U2 = 25,
     DTYPE_I2 = 26,
-    DTYPE_END
+    DTYPE_END,
+    /* Never in a graph: a string as the caller sees it, which is an address and a size. */
+    DTYPE_STRING_VIEW = 127
 } DType;
+
+enum { STRING_VIEW_BYTES = 16 };
+
+/* The type that a caller's tensor has in a graph, and to the caller. */
+static inline DType dtype_in_graph(DType dtype) {
+    return dtype == DTYPE_STRING_VIEW ? DTYPE_STRING : dtype;
+}
 
 /* One bit each, so that a set of families is a mask. */
 typedef enum {
@@ -48,7 +58,8 @@ typedef enum {
     /* Floats of up to 8 bits and integers of fewer, each in the low bits of a byte of its own. They
      * are only moved, and recoded to and from their carrier (graph/narrow.h). */
     FAMILY_NARROW = 16,
-    FAMILY_STORED = FAMILY_ANY | FAMILY_NARROW,
+    FAMILY_STRING = 32,
+    FAMILY_STORED = FAMILY_ANY | FAMILY_NARROW | FAMILY_STRING,
 } Family;
 
 /* These take any number. For one that is not a DType the size and the family are 0. */

@@ -35,7 +35,9 @@ static inline void operand_strides(const Operand *operand, int64_t *strides) {
 }
 
 static inline Operand dense_operand(const Type *type) {
-    Operand operand = {type->dtype, type->shape, 0, type->packing};
+    /* To a kernel, a string is its id. */
+    Operand operand = {type->dtype == DTYPE_STRING ? DTYPE_U64 : type->dtype, type->shape, 0,
+                       type->packing};
     operand.pitch = operand_row(&operand);
     return operand;
 }

@@ -71,7 +71,7 @@ static bool is_worth_lowering(void *context, const WatchedNode *watched) {
     }
     estimate->nodes[node->id] =
         (NodeEstimate){.is_lowered = known, .first_core_node = watched->b->graph->node_count};
-    return known || !find_operator(&estimator->operators, node->attrs.source);
+    return known || !find_operator(estimator->model, &estimator->operators, node->attrs.source);
 }
 
 static void count_flops(const Graph *core, NodeEstimate *own) {

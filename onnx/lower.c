@@ -45,7 +45,7 @@ static void finish_outputs(Lowering *l) {
 
 static void lower_node(const Frame *frame, Operand *operands, const Node *node) {
     const SourceNode *source = node->attrs.source;
-    const Operator *row = find_operator(&frame->job->operators, source);
+    const Operator *row = find_operator(frame->job->model, &frame->job->operators, source);
     Lowering l = {.b = frame->b,
                   .sizes = frame->b->sizes,
                   .node = node,
@@ -53,7 +53,8 @@ static void lower_node(const Frame *frame, Operand *operands, const Node *node) 
                   .variant = row ? row->variant : 0,
                   .input_count = node->input_count - source->capture_count,
                   .operands = operands,
-                  .frame = frame};
+                  .frame = frame,
+                  .row = row};
     frame->b->origins = node->origins;
     if (REQUIRE_SUPPORT(&l, row, "weft lacks this operator in opset %d", source->opset) &&
         REQUIRE(&l, l.input_count <= row->max_inputs, "expected at most %d inputs, found %d",

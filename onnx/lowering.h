@@ -37,9 +37,10 @@ typedef struct {
     int input_count;   /* without the captures */
     Operand *operands; /* by the source values' ids */
     const struct Frame *frame;
+    const struct Operator *row;
 } Lowering;
 
-typedef struct {
+typedef struct Operator {
     const char *name; /* in a domain other than ONNX's own, after that and a dot */
     int since;        /* the first opset that the lowering follows */
     int max_inputs;   /* or VARIADIC */

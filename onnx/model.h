@@ -32,6 +32,7 @@ typedef struct {
     const Configuration **configurations;
     int configuration_count;
     struct ModelFiles *files;
+    const struct AddedOperator *added_operators; /* a list, the latest first */
     bool is_derived; /* it borrows the files, and much else, from another model */
 } Model;
 
@@ -103,7 +104,8 @@ static inline bool onnx_type_is_supported(int64_t number) {
     return number > 0 && number < DTYPE_END && dtype_size((DType)number) > 0;
 }
 
-/* Reads a serialized TensorProto. The caller releases tensor->data with buffer_free. */
+/* Reads a serialized TensorProto; strings come as views. The caller releases tensor->data with
+ * buffer_free. */
 bool tensor_load(const char *path, Tensor *tensor, Error *error);
 
 /* Appends the supported ONNX operators' names, sorted and joined by ", ". */

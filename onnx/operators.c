@@ -1,7 +1,5 @@
 #include "onnx/operators.h"
 
-#include "onnx/model.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -21,7 +19,11 @@ bool index_operators(NameTable *operators) {
     return true;
 }
 
-const Operator *find_operator(const NameTable *operators, const SourceNode *node) {
+const Operator *find_operator(const Model *model, const NameTable *operators,
+                              const SourceNode *node) {
+    for (const AddedOperator *added = model->added_operators; added; added = added->next)
+        if (strcmp(added->row.name, node->op_type) == 0 && strcmp(added->domain, node->domain) == 0)
+            return &added->row;
     char name[LONGEST_NAME + 1];
     int length = snprintf(name, sizeof name, "%s%s%s", node->domain, *node->domain ? "." : "",
                           node->op_type);

@@ -4,6 +4,7 @@
 
 #include "graph/name_table.h"
 #include "onnx/lowering.h"
+#include "onnx/model.h"
 
 enum { NEWEST_OPSET = 27 };
 
@@ -17,6 +18,7 @@ enum { NEWEST_OPSET = 27 };
     X(efficient_nms)         \
     X(einsum)                \
     X(elementwise)           \
+    X(features)              \
     X(fused_attention)       \
     X(fused_layers)          \
     X(fused_normalization)   \
@@ -41,17 +43,26 @@ enum { NEWEST_OPSET = 27 };
     X(sampling)              \
     X(selection)             \
     X(sequence)              \
-    X(signal)
+    X(signal)                \
+    X(text)
 
 /* Each ends in a null name. */
 #define X(family) extern const Operator family##_operators[];
 OPERATOR_FAMILIES(X)
 #undef X
 
+/* One that a model has been given. It serves all opsets, and goes before weft's own. */
+typedef struct AddedOperator {
+    Operator row; /* whose name is without the domain */
+    const char *domain;
+    const struct AddedOperator *next;
+} AddedOperator;
+
 /* Fills a table with the rows by name. False if memory runs out. */
 bool index_operators(NameTable *operators);
 
 /* Null if weft lacks the node's operator in its domain and opset. */
-const Operator *find_operator(const NameTable *operators, const SourceNode *node);
+const Operator *find_operator(const Model *model, const NameTable *operators,
+                              const SourceNode *node);
 
 #endif

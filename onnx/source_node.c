@@ -168,15 +168,18 @@ static bool keep_floats(Loader *loader, const float *floats, size_t count, Attri
 static bool keep_strings(Loader *loader, const ProtobufCBinaryData *strings, size_t count,
                          Attribute *attribute) {
     const char **copies = ARENA_NEW(&loader->unit->arena, const char *, count);
-    if (!copies)
+    String *views = ARENA_NEW(&loader->unit->arena, String, count);
+    if (!copies || !views)
         return FAIL_MEMORY(loader->error);
     for (size_t i = 0; i < count; i++) {
         copies[i] = keep_bytes(loader, strings[i].data, strings[i].len, 1);
         if (!copies[i])
             return false;
+        views[i] = (String){copies[i], strings[i].len};
     }
     attribute->count = (int)count;
     attribute->strings = copies;
+    attribute->views = views;
     return true;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     NameTable operators, lacks;
     Lack *first, **end;
     bool failed; /* memory ran out */
+    const Model *model;
 } Survey;
 
 static void note(Survey *survey, const char *key, Lack lack) {
@@ -46,7 +47,7 @@ static bool names_a_type(const SourceNode *node, const Attribute *attribute) {
 static void check_graph(Survey *survey, const Graph *graph);
 
 static void check_node(Survey *survey, const SourceNode *node) {
-    if (!find_operator(&survey->operators, node))
+    if (!find_operator(survey->model, &survey->operators, node))
         note(survey,
              arena_format(survey->arena, "%s\n%s\n%d", node->domain, node->op_type, node->opset),
              (Lack){.what = node->op_type, .node = node});
@@ -109,7 +110,7 @@ static void describe(const Lack *first, Text *text) {
 }
 
 bool model_find_lacks(const Model *model, Arena *arena, const Lack **first) {
-    Survey survey = {arena, {arena}, {arena}, .end = &survey.first};
+    Survey survey = {arena, {arena}, {arena}, .end = &survey.first, .model = model};
     survey.failed = !index_operators(&survey.operators);
     for (int i = 0; i < model->input_count; i++)
         note_type(&survey, model->inputs[i].unsupported, model->inputs[i].name);

@@ -22,7 +22,7 @@ typedef struct {
 
 const char *onnx_type_name(int64_t number) {
     static const char *const foreign[] = {
-        [8] = "string",
+
         [14] = "complex64",
         [15] = "complex128",
     };
@@ -163,6 +163,38 @@ static void copy_elements(const Stored *stored, Tensor *tensor) {
             to[i] = to[i] != 0;
 }
 
+/* Views of the message's own bytes. */
+static String *find_strings(const Onnx__TensorProto *proto, const Tensor *tensor, Arena *arena,
+                            Error *error) {
+    if (!check_amount(tensor, (size_t)shape_elements(&tensor->shape), proto->n_string_data,
+                      "strings", error))
+        return NULL;
+    String *views = ARENA_NEW(arena, String, proto->n_string_data);
+    for (size_t i = 0; views && i < proto->n_string_data; i++)
+        views[i] = (String){(const char *)proto->string_data[i].data, proto->string_data[i].len};
+    if (!views)
+        (void)FAIL_MEMORY(error);
+    return views;
+}
+
+static bool fill_strings(const Onnx__TensorProto *proto, Arena *arena, Parameter *parameter,
+                         Error *error) {
+    String *views = find_strings(proto, &parameter->tensor, arena, error);
+    if (!views)
+        return false;
+    StringId *ids = ARENA_NEW(arena, StringId, proto->n_string_data);
+    for (size_t i = 0; ids && i < proto->n_string_data; i++) {
+        char *copy = arena_array(arena, 1, views[i].size + 1);
+        if (!copy)
+            return FAIL_MEMORY(error);
+        views[i].data = views[i].size > 0 ? memcpy(copy, views[i].data, views[i].size) : copy;
+        ids[i] = string_id(views[i]);
+    }
+    parameter->tensor.data = ids;
+    parameter->strings = views;
+    return ids || FAIL_MEMORY(error);
+}
+
 static bool fill_parameter(const Onnx__TensorProto *proto, ModelFiles *files, Arena *arena,
                            Parameter *parameter, Error *error) {
     Tensor *tensor = &parameter->tensor;
@@ -171,6 +203,8 @@ static bool fill_parameter(const Onnx__TensorProto *proto, ModelFiles *files, Ar
         return false;
     if (!onnx_type_is_supported(proto->data_type))
         return true;
+    if (tensor->dtype == DTYPE_STRING)
+        return fill_strings(proto, arena, parameter, error);
     if (!find_data(proto, tensor, files, &stored, error))
         return false;
 
@@ -209,6 +243,10 @@ static bool read_tensor_file(ModelFiles *files, Tensor *tensor, Error *error) {
     if (!onnx_type_is_supported(proto->data_type))
         return FAIL(error, STATUS_UNSUPPORTED, "weft does not support tensors of %s",
                     onnx_type_name(proto->data_type));
+    if (tensor->dtype == DTYPE_STRING) {
+        const String *views = find_strings(proto, tensor, &files->arena, error);
+        return views && strings_pack(views, tensor, error);
+    }
     if (!find_data(proto, tensor, files, &stored, error))
         return false;
     tensor->data = buffer_allocate(tensor_bytes(tensor));

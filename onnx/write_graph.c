@@ -43,6 +43,21 @@ static void require(Writer *writer, bool allocated) {
 
 /* ---- Tensors and attributes ---- */
 
+static ProtobufCBinaryData bytes_of(String string) {
+    return (ProtobufCBinaryData){string.size, (uint8_t *)string.data};
+}
+
+static Onnx__TensorProto *write_strings(Writer *writer, const Parameter *parameter,
+                                        Onnx__TensorProto *proto) {
+    size_t count = (size_t)shape_elements(&parameter->tensor.shape);
+    proto->has_raw_data = false;
+    proto->string_data = WRITER_NEW(writer, ProtobufCBinaryData, count);
+    for (; proto->string_data && proto->n_string_data < count; proto->n_string_data++)
+        proto->string_data[proto->n_string_data] =
+            bytes_of(parameter->strings[proto->n_string_data]);
+    return proto->string_data ? proto : NULL;
+}
+
 static Onnx__TensorProto *write_tensor(Writer *writer, const Parameter *parameter) {
     const Tensor *tensor = &parameter->tensor;
     Onnx__TensorProto *proto = writer_message(writer, &onnx__tensor_proto__descriptor);
@@ -56,6 +71,8 @@ static Onnx__TensorProto *write_tensor(Writer *writer, const Parameter *paramete
     proto->dims = (int64_t *)tensor->shape.dim;
     proto->has_data_type = proto->has_raw_data = true;
     proto->data_type = (int32_t)tensor->dtype;
+    if (parameter->strings)
+        return write_strings(writer, parameter, proto);
     proto->raw_data = (ProtobufCBinaryData){tensor_bytes(tensor), tensor->data};
     if (is_packed(tensor->dtype)) {
         proto->raw_data.len = bytes_in_file(tensor);
@@ -65,10 +82,6 @@ static Onnx__TensorProto *write_tensor(Writer *writer, const Parameter *paramete
         pack_elements(tensor, proto->raw_data.data);
     }
     return proto;
-}
-
-static ProtobufCBinaryData bytes_of(const char *string) {
-    return (ProtobufCBinaryData){strlen(string), (uint8_t *)string};
 }
 
 static void write_values(Writer *writer, const Attribute *attribute, Onnx__AttributeProto *proto) {
@@ -84,7 +97,7 @@ static void write_values(Writer *writer, const Attribute *attribute, Onnx__Attri
         break;
     case ATTRIBUTE_STRING:
         proto->has_s = true;
-        proto->s = bytes_of(attribute->strings[0]);
+        proto->s = bytes_of(attribute_string(attribute, 0));
         break;
     case ATTRIBUTE_INTS:
         proto->n_ints = count;
@@ -97,7 +110,8 @@ static void write_values(Writer *writer, const Attribute *attribute, Onnx__Attri
     case ATTRIBUTE_STRINGS:
         proto->strings = WRITER_NEW(writer, ProtobufCBinaryData, count);
         for (; proto->strings && proto->n_strings < count; proto->n_strings++)
-            proto->strings[proto->n_strings] = bytes_of(attribute->strings[proto->n_strings]);
+            proto->strings[proto->n_strings] =
+                bytes_of(attribute_string(attribute, (int)proto->n_strings));
         break;
     case ATTRIBUTE_TENSOR:
         proto->t = write_tensor(writer, attribute->tensor);

@@ -78,7 +78,7 @@ static void measure_node(const Node *node, bool is_backward, Life *life) {
             life->bytes += estimated_bytes(&node->outputs[i]);
     life->cost = takes_memory && !is_alias(node) ? node_cost(node) : 0;
     life->can_repeat = takes_memory && !is_backward && !is_move(node) && !is_control(node->op) &&
-                       !node_has_sizes(node) &&
+                       node->op != OP_HOST_CALL && !node_has_sizes(node) &&
                        (is_alias(node) || life->bytes * SHRINKAGE > largest_input);
     life->last_forward_use = node->id;
     life->first_backward_use = NEVER;

@@ -203,11 +203,15 @@ static bool split_anew(Sharding *sharding, const Node *node) {
                            sharded(&sharding->samples, 0, 1, length / samples));
 }
 
+static bool runs_alone(const Node *node) {
+    return is_control(node->op) || node->op == OP_HOST_CALL;
+}
+
 /* An `if` or a loop runs on one device. A result that has the shape of a tensor that was gathered
  * for it is likely to have its samples too. */
 static State state_before_branch(const Sharding *sharding, const Value *result) {
     const Node *branch = result ? result->node : NULL;
-    for (int i = 1; branch && is_control(branch->op) && i < branch->input_count; i++)
+    for (int i = 0; branch && runs_alone(branch) && i < branch->input_count; i++)
         if (is_sharded(state_of(sharding, branch->inputs[i])) &&
             shape_equal(&branch->inputs[i]->type.shape, &result->type.shape))
             return state_of(sharding, branch->inputs[i]);
@@ -237,8 +241,8 @@ static bool stay_local(Sharding *sharding, const Node *node) {
         if (state_of(sharding, node->inputs[i]).kind == STATE_LOCAL &&
             (!largest || elements_of(node->inputs[i]) > elements_of(largest)))
             largest = node->inputs[i];
-    /* These define run-time sizes, which must happen once. */
-    if (!largest && !is_control(node->op) && node->op != OP_READ_SIZE)
+    /* These define run-time sizes or call the host, which must happen once. */
+    if (!largest && !runs_alone(node) && node->op != OP_READ_SIZE)
         return false;
     State result = largest ? state_of(sharding, largest) : (State){STATE_LOCAL};
     for (int i = 0; i < node->input_count; i++) {
@@ -338,7 +342,7 @@ static void sweep_forward(Sharding *sharding, const int *axes) {
             .wanted = decision->wanted, .lookup = decision->lookup, .made = decision->made};
         for (int j = 0; j < node->input_count; j++)
             decision->wanted[j] = replicated;
-        if (node->input_count > 0 && node->op != OP_STORE &&
+        if ((node->input_count > 0 || runs_alone(node)) && node->op != OP_STORE &&
             !(node->output_count > 0 && node->outputs->frozen))
             follow_inputs(sharding, node);
     }

@@ -162,7 +162,7 @@ BAD_FILES = {
     "many axes": (header_with((1,) * 65), "header"),
     "no shape": (npy_with_header("{'descr': '<f4', 'fortran_order': False}"), "header"),
     "complex": (npy_bytes(MATRIX.astype(np.complex64)), "'<c8'"),
-    "strings": (npy_bytes(np.array(["a"])), "'<U1'"),
+    "no character": (npy_bytes(np.uint32([0xD800]).view("U1")), "found U+D800"),
     "objects": (npy_bytes(np.array([{}])), "'|O'"),
     "records": (npy_bytes(np.zeros(2, [("a", "f4")])), "plain array"),
     "empty": (b"", "empty"),

@@ -140,7 +140,6 @@ def test_types_that_weft_lacks(describe):
     model.graph.initializer.append(weight)
     found = describe(model)
     assert [port["type"] for port in found["inputs"]] == ["string", "float32", "sequence"]
-    assert "string" in {lack["type"] for lack in found["unsupported"]}
     assert found["parameters"] == {
         "count": 17,
         "bytes": 12,

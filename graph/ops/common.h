@@ -102,4 +102,6 @@ extern const Descriptor input_descriptor, constant_descriptor, parameter_descrip
     route_descriptor, device_scatter_descriptor, device_gather_descriptor,
     device_all_gather_descriptor, device_all_reduce_descriptor, device_transfer_descriptor;
 
+extern const Descriptor host_call_descriptor;
+
 #endif

@@ -3,6 +3,7 @@
 #include "onnx/formulas.h"
 #include "onnx/narrow.h"
 #include "onnx/operators.h"
+#include "onnx/strings.h"
 
 #include <math.h>
 
@@ -24,6 +25,13 @@ static Value *second_operand(Lowering *l, const Value *first) {
 static Value *lower_binary(Lowering *l) {
     Value *x = input(l, 0);
     return b_binary(l->b, (Fn)l->variant, x, second_operand(l, x));
+}
+
+static Value *lower_equal(Lowering *l) {
+    Value *x = input(l, 0), *y = second_operand(l, x);
+    if (dtype_of(x) == dtype_of(y))
+        return b_binary(l->b, FN_EQUAL, b_comparable(l->b, x), b_comparable(l->b, y));
+    return b_binary(l->b, FN_EQUAL, x, y);
 }
 
 static Value *lower_swapped(Lowering *l) {
@@ -94,23 +102,29 @@ static Value *lower_where(Lowering *l) {
     return b_where(l->b, condition, x, input(l, 2));
 }
 
+static Value *cast_any(Lowering *l, Value *x, DType dtype) {
+    bool has_strings = dtype_of(x) == DTYPE_STRING || dtype == DTYPE_STRING;
+    return has_strings ? cast_strings(l, x, dtype) : cast_as_told(l, x, dtype);
+}
+
 static Value *lower_cast(Lowering *l) {
     required_attribute(l, "to", ATTRIBUTE_INT);
     DType dtype = dtype_attribute(l, "to", DTYPE_NONE);
     if (!REQUIRE(l, dtype != DTYPE_NONE, "the attribute \"to\" names no type"))
         return NULL;
-    return cast_as_told(l, input(l, 0), dtype);
+    return cast_any(l, input(l, 0), dtype);
 }
 
 static Value *lower_cast_like(Lowering *l) {
     Value *x = input(l, 0);
-    return cast_as_told(l, x, dtype_of(input(l, 1)));
+    return cast_any(l, x, dtype_of(input(l, 1)));
 }
 
 static Value *lower_bit_cast(Lowering *l) {
     Value *x = input(l, 0);
     required_attribute(l, "to", ATTRIBUTE_INT);
     DType dtype = dtype_attribute(l, "to", DTYPE_NONE);
+    REQUIRE(l, dtype != DTYPE_STRING && dtype_of(x) != DTYPE_STRING, "strings have no bits");
     REQUIRE(l, dtype_bits(dtype) == dtype_bits(dtype_of(x)),
             "expected a type of %d bits like the input's %s, found %s", dtype_bits(dtype_of(x)),
             dtype_name(dtype_of(x)), dtype_name(dtype));
@@ -245,7 +259,7 @@ const Operator elementwise_operators[] = {
     {"Div", 1, 2, lower_binary, FN_DIV},
     {"Dropout", 1, 3, lower_dropout},
     {"Elu", 1, 1, lower_elu},
-    {"Equal", 1, 2, lower_binary, FN_EQUAL},
+    {"Equal", 1, 2, lower_equal},
     {"Erf", 9, 1, lower_unary, FN_ERF},
     {"Exp", 1, 1, lower_unary, FN_EXP},
     {"Floor", 1, 1, lower_unary, FN_FLOOR},

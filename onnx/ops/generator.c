@@ -2,6 +2,7 @@
 #include "onnx/formulas.h"
 #include "onnx/model.h"
 #include "onnx/operators.h"
+#include "onnx/strings.h"
 
 /* A larger constant is a weight: it stays where it lies, and is prepared once for each session. */
 enum { MAX_CONSTANT_ELEMENTS = 64 };
@@ -28,6 +29,8 @@ static Value *lower_constant(Lowering *l) {
         {"value_ints", ATTRIBUTE_INTS, DTYPE_I64, 1},
         {"value_float", ATTRIBUTE_FLOAT, DTYPE_F32, 0},
         {"value_floats", ATTRIBUTE_FLOATS, DTYPE_F32, 1},
+        {"value_string", ATTRIBUTE_STRING, DTYPE_STRING, 0},
+        {"value_strings", ATTRIBUTE_STRINGS, DTYPE_STRING, 1},
     };
     if (has_attribute(l, "value"))
         return lower_constant_tensor(l);
@@ -36,6 +39,8 @@ static Value *lower_constant(Lowering *l) {
         if (!value)
             continue;
         Shape shape = forms[i].rank ? SHAPE(value->count) : (Shape){0};
+        if (forms[i].dtype == DTYPE_STRING)
+            return b_constant(l->b, DTYPE_STRING, shape, attribute_ids(l, value));
         return forms[i].dtype == DTYPE_I64 ? b_constant(l->b, DTYPE_I64, shape, value->ints)
                                            : b_constant(l->b, DTYPE_F32, shape, value->floats);
     }

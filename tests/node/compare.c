@@ -53,9 +53,21 @@ static bool is_close(double found, double expected) {
     return fabs(found - expected) <= ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * fabs(expected);
 }
 
+static bool compare_strings(const char *name, const weft_tensor *found, const weft_tensor *expected,
+                            Verdict *verdict) {
+    const weft_string *got = weft_tensor_data(found), *wanted = weft_tensor_data(expected);
+    for (size_t i = 0; i < weft_tensor_bytes(expected) / sizeof(weft_string); i++)
+        if (got[i].size != wanted[i].size || memcmp(got[i].data, wanted[i].data, got[i].size) != 0)
+            return reject(verdict, "wrong values in \"%s\": element %zu is \"%s\", not \"%s\"",
+                          name, i, got[i].data, wanted[i].data);
+    return true;
+}
+
 static bool compare_elements(const char *name, const weft_tensor *found,
                              const weft_tensor *expected, Verdict *verdict) {
     weft_type type = weft_tensor_type(expected);
+    if (type == WEFT_STRING)
+        return compare_strings(name, found, expected, verdict);
     bool is_listed = type < sizeof float_formats / sizeof *float_formats;
     FloatFormat format = is_listed ? float_formats[type] : (FloatFormat){0};
     size_t count = weft_tensor_bytes(expected) / weft_type_size(type);

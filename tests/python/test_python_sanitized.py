@@ -20,7 +20,8 @@ def test_the_package_under_asan():
         "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":detect_leaks=0",  # the interpreter has some
         "PYTHONMALLOC": "malloc",
     }
-    names = "tensors", "data", "session", "training"  # the others have long runs, or need PyTorch
+    # The others have long runs, or need PyTorch.
+    names = "tensors", "data", "session", "training", "strings", "operators"
     files = [Path(__file__).with_name(f"test_python_{name}.py") for name in names]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qs", "-k", "not simulated", *files],

@@ -39,6 +39,8 @@ static void every_differentiable_operator_has_a_rule(void **state) {
         [OP_NMS] = true,
         [OP_INTEGER_MATMUL] = true,
         [OP_INTEGER_CONV] = true,
+        /* Its function is opaque. */
+        [OP_HOST_CALL] = true,
         /* Only differentiation and later stages make them. */
         [OP_CONV_WEIGHT_GRADIENT] = true,
         [OP_POOL_ADJOINT] = true,

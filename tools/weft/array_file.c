@@ -226,9 +226,8 @@ bool array_gather(StoredArray *array, int axis, const int64_t *samples, int64_t 
     bool ok = succeeded(weft_tensor_create(array->header.type, shape.rank, shape.dims, tensor));
     for (int64_t i = 0; ok && i < count; i++) {
         weft_tensor *sample = NULL;
-        ok = array_read(array, (SampleRange){axis, samples[i], 1}, &sample);
-        if (ok)
-            put_sample(*tensor, axis, i, sample);
+        ok = array_read(array, (SampleRange){axis, samples[i], 1}, &sample) &&
+             put_sample(*tensor, axis, i, sample);
         weft_tensor_free(sample);
     }
     return ok;

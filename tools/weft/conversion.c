@@ -14,8 +14,8 @@ weft_type converted_type(weft_type given, weft_type wanted) {
     bool are_kindred = (is_floating(given) && is_floating(wanted)) ||
                        (is_index_type(given) && is_index_type(wanted));
     if (is_narrow(wanted))
-        are_kindred |= given == WEFT_UINT8 ||
-                       (!is_floating(wanted) && !is_floating(given) && given != WEFT_BOOL);
+        are_kindred |= given == WEFT_UINT8 || (!is_floating(wanted) && !is_floating(given) &&
+                                               given != WEFT_BOOL && given != WEFT_STRING);
     return are_kindred ? wanted : given;
 }
 

@@ -3,12 +3,13 @@
 #include "tools/weft/elements.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
+#include "tools/weft/strings.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ROWS = 50, EDGE_ROWS = 5, MOST_COLUMNS = 10, EDGE_COLUMNS = 4 };
+enum { MOST_ROWS = 50, EDGE_ROWS = 5, MOST_COLUMNS = 10, EDGE_COLUMNS = 4, MOST_STRING_BYTES = 60 };
 
 /* The rows or the columns of a table. Those from `gap` up to `resume` are left out. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     Span rows, columns;
     int label_width;
     unsigned char *widths; /* of each column */
+    size_t most_string_bytes;
 } Table;
 
 /* Writes the coordinates, joined by commas, of position `index` among the first `rank` axes. */
@@ -75,6 +77,14 @@ static void write_statistics(FILE *stream, const weft_tensor *tensor) {
         fprintf(stream, "%s %zu NaN", numbers ? "," : " ", elements.count - numbers);
 }
 
+static void write_first_string(FILE *stream, Elements elements) {
+    fputs("  ", stream);
+    write_string(stream, *(const weft_string *)elements.data,
+                 elements.count > 1 ? MOST_STRING_BYTES : SIZE_MAX);
+    if (elements.count > 1)
+        fprintf(stream, " and %zu more", elements.count - 1);
+}
+
 void display_summary(FILE *stream, const weft_binding *binding) {
     Elements elements = elements_of(binding->tensor);
     write_escaped(stream, binding->name);
@@ -82,6 +92,8 @@ void display_summary(FILE *stream, const weft_binding *binding) {
     write_tensor_type(stream, binding->tensor);
     if (elements.count == 0)
         fputs("  empty", stream);
+    else if (elements.type == WEFT_STRING)
+        write_first_string(stream, elements);
     else if (elements.count == 1)
         write_element(stream, "  ", elements, 0);
     else
@@ -130,15 +142,22 @@ static void write_row(FILE *stream, const Table *table, size_t row) {
     free(label);
     for (size_t x = 0; x < table->columns.count; x = next_in(table->columns, x)) {
         char text[ELEMENT_TEXT_SIZE];
-        element_format(table->elements, row * table->columns.count + x, text);
-        fprintf(stream, "%s  %*s", x == table->columns.resume ? "  ..." : "", table->widths[x],
-                text);
+        size_t index = row * table->columns.count + x;
+        fputs(x == table->columns.resume ? "  ...  " : "  ", stream);
+        if (table->elements.type == WEFT_STRING) {
+            write_string(stream, ((const weft_string *)table->elements.data)[index],
+                         table->most_string_bytes);
+            continue;
+        }
+        element_format(table->elements, index, text);
+        fprintf(stream, "%*s", table->widths[x], text);
     }
     fputc('\n', stream);
 }
 
 void display_values(FILE *stream, const weft_tensor *tensor, bool all) {
-    Table table = {tensor, elements_of(tensor)};
+    Table table = {tensor, elements_of(tensor),
+                   .most_string_bytes = all ? SIZE_MAX : MOST_STRING_BYTES};
     if (table.elements.count <= 1)
         return; /* the summary has said it all */
     size_t columns = weft_tensor_dims(tensor)[weft_tensor_rank(tensor) - 1];

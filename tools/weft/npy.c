@@ -139,16 +139,23 @@ static bool read_dictionary(const InputFile *file, Dictionary *found) {
     return ok;
 }
 
-static weft_type type_of(const char *descr) {
+static weft_type type_of(const char *descr, FixedWidth *width) {
     const char *code = descr + (strchr("<>|=", descr[0]) != NULL);
+    if (fixed_width_parse(code, width))
+        return WEFT_STRING;
     for (size_t i = 0; i < COUNT_OF(TYPES); i++)
         if (!strcmp(code, TYPES[i].code))
             return TYPES[i].type;
     return WEFT_UNDEFINED;
 }
 
+static size_t stored_size(const NpyHeader *header) {
+    return header->type == WEFT_STRING ? header->width.units * header->width.unit_size
+                                       : weft_type_size(header->type);
+}
+
 static bool check_size(const char *path, const NpyHeader *header) {
-    size_t expected = weft_type_size(header->type), found = header->data_size;
+    size_t expected = stored_size(header), found = header->data_size;
     for (size_t axis = 0; axis < header->shape.rank; axis++)
         if (__builtin_mul_overflow(expected, header->shape.dims[axis], &expected))
             return fail("%s: the array's shape is too large", path);
@@ -161,29 +168,52 @@ bool npy_read_header(const InputFile *start, size_t file_size, NpyHeader *header
     if (!read_dictionary(start, &found))
         return false;
     size_t data_at = npy_header_size(start->bytes);
-    *header = (NpyHeader){.type = type_of(found.descr),
-                          .shape = found.shape,
+    *header = (NpyHeader){.shape = found.shape,
                           .fortran_order = found.fortran_order,
                           .swapped = found.descr[0] == (NATIVE_ORDER == '<' ? '>' : '<'),
                           .data_at = data_at,
                           .data_size = file_size > data_at ? file_size - data_at : 0};
+    header->type = type_of(found.descr, &header->width);
+    header->width.swapped = header->swapped;
+    if (!strcmp(found.descr, "|O"))
+        return fail("%s: expected real numbers, booleans or strings; found NumPy's type '|O', "
+                    "which is pickled. Save strings with .astype(str)",
+                    start->path);
     if (header->type == WEFT_UNDEFINED)
-        return fail("%s: expected real numbers or booleans; found NumPy's type '%s'", start->path,
-                    found.descr);
+        return fail("%s: expected real numbers, booleans or strings; found NumPy's type '%s'",
+                    start->path, found.descr);
     return check_size(start->path, header);
+}
+
+static size_t row_major_position(const Shape *shape, size_t fortran_position) {
+    size_t position = 0;
+    for (size_t axis = 0; axis < shape->rank; axis++) {
+        size_t dim = shape->dims[axis];
+        position = position * dim + fortran_position % dim;
+        fortran_position /= dim;
+    }
+    return position;
 }
 
 static void copy_from_fortran_order(Elements to, const unsigned char *from, const Shape *shape) {
     size_t size = weft_type_size(to.type);
-    for (size_t source = 0; source < to.count; source++) {
-        size_t rest = source, target = 0;
-        for (size_t axis = 0; axis < shape->rank; axis++) {
-            size_t dim = shape->dims[axis];
-            target = target * dim + rest % dim;
-            rest /= dim;
+    for (size_t i = 0; i < to.count; i++)
+        memcpy((unsigned char *)to.data + row_major_position(shape, i) * size, from + i * size,
+               size);
+}
+
+static bool decode_strings(const char *path, const NpyHeader *header, const unsigned char *from,
+                           weft_tensor **tensor) {
+    for (size_t i = 0, count = elements_of(*tensor).count; i < count; i++) {
+        size_t position = header->fortran_order ? row_major_position(&header->shape, i) : i;
+        if (!fixed_width_decode(path, header->width, from + i * stored_size(header), *tensor,
+                                position)) {
+            weft_tensor_free(*tensor);
+            *tensor = NULL;
+            return false;
         }
-        memcpy((unsigned char *)to.data + target * size, from + source * size, size);
     }
+    return true;
 }
 
 static void swap_bytes(Elements elements) {
@@ -201,6 +231,8 @@ bool npy_decode(const char *path, const NpyHeader *header, const void *bytes,
                 weft_tensor **tensor) {
     if (weft_tensor_create(header->type, header->shape.rank, header->shape.dims, tensor) != WEFT_OK)
         return fail("%s: %s", path, weft_last_error());
+    if (header->type == WEFT_STRING)
+        return decode_strings(path, header, bytes, tensor);
     Elements elements = elements_of(*tensor);
     if (header->fortran_order)
         copy_from_fortran_order(elements, bytes, &header->shape);
@@ -229,12 +261,13 @@ static const char *code_of(weft_type type) {
     return TYPES[i].code;
 }
 
-static void encode_header(const weft_tensor *tensor, weft_type type, NpyImage *image) {
+static void encode_header(const weft_tensor *tensor, const char *code, size_t unit_size,
+                          NpyImage *image) {
     TextBuilder builder;
     FILE *stream = builder_start(&builder);
     fprintf(stream, SIGNATURE "%c%c%c%c", 1, 0, 0, 0);
     fprintf(stream, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-            weft_type_size(type) == 1 ? '|' : NATIVE_ORDER, code_of(type));
+            unit_size == 1 ? '|' : NATIVE_ORDER, code);
     for (size_t axis = 0; axis < weft_tensor_rank(tensor); axis++)
         fprintf(stream, "%" PRId64 ", ", weft_tensor_dims(tensor)[axis]);
     fputs("), }", stream);
@@ -246,7 +279,19 @@ static void encode_header(const weft_tensor *tensor, weft_type type, NpyImage *i
     image->header[LENGTH_AT + 1] = (char)(length >> 8);
 }
 
+static NpyImage encode_strings(const weft_tensor *tensor) {
+    FixedWidth width;
+    NpyImage image = {.data = fixed_width_encode(tensor, &width), .owns_data = true};
+    image.data_size = elements_of(tensor).count * width.units * width.unit_size;
+    char code[LONGEST_WORD];
+    snprintf(code, sizeof code, "%c%zu", width.unit_size == 1 ? 'S' : 'U', width.units);
+    encode_header(tensor, code, width.unit_size, &image);
+    return image;
+}
+
 NpyImage npy_encode(const weft_tensor *tensor) {
+    if (weft_tensor_type(tensor) == WEFT_STRING)
+        return encode_strings(tensor);
     Elements elements = elements_of(tensor), written = elements;
     NpyImage image = {.owns_data = elements.type == WEFT_BFLOAT16 || is_narrow(elements.type)};
     if (image.owns_data) {
@@ -257,7 +302,7 @@ NpyImage npy_encode(const weft_tensor *tensor) {
     }
     image.data = written.data;
     image.data_size = written.count * weft_type_size(written.type);
-    encode_header(tensor, written.type, &image);
+    encode_header(tensor, code_of(written.type), weft_type_size(written.type), &image);
     return image;
 }
 

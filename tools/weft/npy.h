@@ -5,6 +5,7 @@
 #include "tools/weft/bindings.h"
 #include "tools/weft/input_file.h"
 #include "tools/weft/output_file.h"
+#include "tools/weft/strings.h"
 #include "tools/weft/values.h"
 
 #include <zip.h>
@@ -21,6 +22,7 @@ typedef struct {
     Shape shape;
     bool fortran_order, swapped;
     size_t data_at, data_size;
+    FixedWidth width; /* of strings */
 } NpyHeader;
 
 /* Where the elements begin, by the first NPY_PRELUDE bytes. */

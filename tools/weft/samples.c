@@ -2,6 +2,7 @@
 
 #include "tools/weft/elements.h"
 #include "tools/weft/message.h"
+#include "tools/weft/strings.h"
 
 #include <string.h>
 
@@ -26,17 +27,23 @@ bool take_samples(const weft_tensor *tensor, SampleRange range, weft_tensor **ta
     for (size_t row = 0; run > 0 && row < rows; row++)
         for (int64_t i = 0; i < range.count; i++, to += run)
             memcpy(to, from + (row * length + smaller(range.first + i, length - 1)) * run, run);
-    return true;
+    return own_strings(*taken, 0, elements_of(*taken).count);
 }
 
-void put_sample(weft_tensor *tensor, int axis, int64_t position, const weft_tensor *sample) {
+bool put_sample(weft_tensor *tensor, int axis, int64_t position, const weft_tensor *sample) {
     Shape shape = shape_of(tensor);
     size_t rows = count_elements(&shape, 0, axis);
     size_t run = rows ? weft_tensor_bytes(sample) / rows : 0;
     const char *from = weft_tensor_data(sample);
     char *to = weft_tensor_data(tensor);
-    for (size_t row = 0; run > 0 && row < rows; row++)
-        memcpy(to + (row * shape.dims[axis] + position) * run, from + row * run, run);
+    size_t count = count_elements(&shape, axis + 1, shape.rank);
+    for (size_t row = 0; run > 0 && row < rows; row++) {
+        size_t place = row * shape.dims[axis] + position;
+        memcpy(to + place * run, from + row * run, run);
+        if (!own_strings(tensor, place * count, count))
+            return false;
+    }
+    return true;
 }
 
 bool fill_samples(weft_tensor **tensor, int axis, int64_t count) {

@@ -20,7 +20,7 @@ size_t count_elements(const Shape *shape, size_t first, size_t end);
 bool take_samples(const weft_tensor *tensor, SampleRange range, weft_tensor **taken);
 
 /* Copies a tensor of one sample to its position in one of several. */
-void put_sample(weft_tensor *tensor, int axis, int64_t position, const weft_tensor *sample);
+bool put_sample(weft_tensor *tensor, int axis, int64_t position, const weft_tensor *sample);
 
 /* Replaces the tensor by one that has `count` samples, or frees it and fails. */
 bool fill_samples(weft_tensor **tensor, int axis, int64_t count);

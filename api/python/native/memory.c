@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MOST_AXES = 64 }; /* NumPy's limit; the library reports its own */
-
 static PyTypeObject *memory_type, *array_type;
 
 bool is_memory(PyObject *object) {
@@ -87,7 +85,7 @@ PyObject *memory_of_plain_array(PyObject *object) {
 
 /* ---- From an address ---- */
 
-static bool read_dims(PyObject *shape, int64_t *dims, Py_ssize_t *rank) {
+bool read_dims(PyObject *shape, int64_t *dims, Py_ssize_t *rank) {
     *rank = PyTuple_Size(shape);
     if (*rank > MOST_AXES) {
         PyErr_Format(PyExc_ValueError, "a shape has %zd axes", *rank);
@@ -187,11 +185,12 @@ static int get_bytes(PyObject *self, Py_buffer *view, int flags) {
     const weft_tensor *tensor = tensor_of(self);
     size_t bytes = weft_tensor_bytes(tensor);
     void *data = bytes > 0 ? weft_tensor_data(tensor) : &nothing;
-    if (data && strcmp(weft_tensor_device(tensor), "cpu") == 0)
+    if (data && weft_tensor_type(tensor) != WEFT_STRING &&
+        strcmp(weft_tensor_device(tensor), "cpu") == 0)
         return PyBuffer_FillInfo(view, self, data, (Py_ssize_t)bytes,
                                  !((Memory *)self)->is_writable, flags);
     view->obj = NULL;
-    PyErr_SetString(PyExc_BufferError, "the tensor has no elements on the host");
+    PyErr_SetString(PyExc_BufferError, "the tensor has no numbers on the host");
     return -1;
 }
 

@@ -44,7 +44,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                                      library_functions};
     PyMethodDef *const tables[] = {memory_functions,  dlpack_functions, model_functions,
                                    session_functions, data_functions,   trainer_functions,
-                                   figure_functions,  probe_functions};
+                                   figure_functions,  probe_functions,  string_functions,
+                                   operator_functions};
     PyObject *module = PyModule_Create(&definition);
     bool ok = module && values_start() && handles_start() && memory_start(module);
     for (size_t i = 0; ok && i < Py_ARRAY_LENGTH(tables); i++)

@@ -64,6 +64,11 @@ typedef struct {
     bool is_writable;
 } Memory;
 
+enum { MOST_AXES = 64 }; /* NumPy's limit; the library reports its own */
+
+/* From a tuple, into room for MOST_AXES. */
+bool read_dims(PyObject *shape, int64_t *dims, Py_ssize_t *rank);
+
 bool memory_start(PyObject *module);
 bool is_memory(PyObject *object);
 
@@ -156,6 +161,7 @@ PyObject *findings_to_python(bool found, weft_model *model, weft_report *report)
 /* ---- The module's functions, a table from each file ---- */
 
 extern PyMethodDef memory_functions[], dlpack_functions[], model_functions[], session_functions[],
-    data_functions[], trainer_functions[], figure_functions[], probe_functions[];
+    data_functions[], trainer_functions[], figure_functions[], probe_functions[],
+    string_functions[], operator_functions[];
 
 #endif

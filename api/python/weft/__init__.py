@@ -25,6 +25,7 @@ from ._errors import (
 from ._io_binding import IOBinding
 from ._model import Model, ModelMetadata, NodeArg
 from ._native import operators, stages
+from ._operator import TensorType
 from ._ort_value import OrtValue
 from ._probes import annotate, find_nan, profile
 from ._providers import (
@@ -80,6 +81,7 @@ __all__ = [
     "RunOptions",
     "SessionOptions",
     "Tensor",
+    "TensorType",
     "TimedOutError",
     "Timing",
     "Trainer",

@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from . import _native
+from ._operator import Operator
 from ._options import Path, encode
 from ._report import Report
 from ._tensor import TYPE_NAMES, Converter
@@ -129,6 +130,22 @@ class Model:
         """The model with any of its tensors as the outputs. A name may be a glob, such as "*"."""
         wanted = dict.fromkeys([names] if isinstance(names, str) else names)
         return Model._adopt(_native.model_with_outputs(self._handle, wanted))
+
+    def with_operator(
+        self,
+        domain: str,
+        name: str,
+        compute: Callable[..., Any],
+        infer: Callable[..., Any] | None = None,
+    ) -> "Model":
+        """The model with an operator of your own, which runs on the host.
+
+        `compute(*inputs, **attributes)` takes NumPy arrays, and gives one or a tuple of them.
+        `infer` does the same with a TensorType for each. By default there is one output, which is
+        like the first input. An absent input is None.
+        """
+        operator = Operator(compute, infer)
+        return Model._adopt(_native.model_with_operator(self._handle, domain, name, operator))
 
     def operator_count(self, op_type: str) -> int:
         """How many nodes of the main graph have this ONNX operator type."""

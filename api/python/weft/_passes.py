@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from . import _native
 from ._batches import feeds_of
 from ._errors import BadInputError, FileError
 from ._native import Memory
-from ._tensor import Converter
+from ._tensor import STRING, Converter
 
 Feed: TypeAlias = dict[str, Memory]
 
@@ -39,7 +40,10 @@ class _Spool:
         records = []
         self.file.seek(self.end)
         for name, memory in feed.items():
-            size = self.file.write(memory)
+            is_text = memory.type == STRING
+            size = self.file.write(
+                json.dumps(_native.to_strings(memory)).encode() if is_text else memory
+            )
             records.append(_Record(name, memory.type, memory.shape, self.end, size))
             self.end += size
         self.file.flush()
@@ -52,6 +56,9 @@ class _Spool:
             raw = np.fromfile(self.file, np.uint8, record.size)
             if raw.size != record.size:
                 raise OSError("the file has been cut short")
+            if record.type == STRING:
+                feed[record.name] = _native.from_strings(record.shape, json.loads(raw.tobytes()))
+                continue
             address = raw.ctypes.data
             feed[record.name] = _native.wrap(
                 record.type, record.shape, address, "cpu", 0, raw, False

@@ -15,6 +15,7 @@ from ._native import Memory
 Array: TypeAlias = NDArray[Any]
 Result: TypeAlias = Memory | list[Memory] | None
 
+STRING = 8
 _ML_DTYPES = {
     16: "bfloat16",
     17: "float8_e4m3fn",
@@ -36,6 +37,7 @@ TYPE_NAMES = {
     5: "int16",
     6: "int32",
     7: "int64",
+    STRING: "string",
     9: "bool",
     10: "float16",
     11: "float64",
@@ -45,7 +47,9 @@ TYPE_NAMES = {
 }
 TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 _DTYPES = {
-    number: np.dtype(name) for number, name in TYPE_NAMES.items() if number not in _ML_DTYPES
+    number: np.dtype(object if number == STRING else name)
+    for number, name in TYPE_NAMES.items()
+    if number not in _ML_DTYPES
 }
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -134,6 +138,8 @@ def dtype_of(number: int) -> np.dtype[Any]:
 
 
 def to_array(memory: Memory) -> Array:
+    if memory.type == STRING:
+        return np.array(_native.to_strings(memory), object).reshape(memory.shape)
     buffer: Any = memory  # before Python 3.12, NumPy's stubs know only a few kinds of buffer
     return np.ndarray(memory.shape, dtype_of(memory.type), buffer)
 
@@ -155,8 +161,12 @@ def is_tensor(value: object) -> bool:
 
 
 def type_number(dtype: np.dtype[Any]) -> int:
+    if dtype.kind in "OSTU":
+        return STRING
     if dtype.name not in TYPE_NUMBERS:
-        raise BadInputError(f"expected floats, integers or bools, found an array of {dtype}")
+        raise BadInputError(
+            f"expected floats, integers, bools or strings, found an array of {dtype}"
+        )
     return TYPE_NUMBERS[dtype.name]
 
 
@@ -167,6 +177,10 @@ def _refuse_copy(may_copy: bool) -> None:
 
 def _from_array(array: Array, may_copy: bool) -> Memory:
     number = type_number(array.dtype)
+    if number == STRING:
+        if not may_copy:
+            raise BadArgumentError("strings cannot be written to an array of the caller's")
+        return _native.from_strings(array.shape, array.reshape(-1).tolist())
     if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
         _refuse_copy(may_copy)
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
@@ -220,6 +234,8 @@ def _from_cuda_interface(value: Any) -> Memory:
 
 def _from_numbers(value: object, number: int) -> Array:
     """Python's numbers have no type of their own, so they take the model's if it can hold them."""
+    if number == STRING:
+        return np.array(value, object)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise BadInputError(f"expected a tensor or numbers, found {type(value).__name__}")

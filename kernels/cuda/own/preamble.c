@@ -8,10 +8,10 @@ void preamble_number(Text *preamble, const char *name, int64_t value) {
 
 const char *type_token(DType dtype) {
     static const char *const tokens[DTYPE_END] = {
-        [DTYPE_F16] = "F16",  [DTYPE_BF16] = "BF16", [DTYPE_F32] = "F32", [DTYPE_F64] = "F64",
-        [DTYPE_I8] = "I8",    [DTYPE_I16] = "I16",   [DTYPE_I32] = "I32", [DTYPE_I64] = "I64",
-        [DTYPE_U8] = "U8",    [DTYPE_U16] = "U16",   [DTYPE_U32] = "U32", [DTYPE_U64] = "U64",
-        [DTYPE_BOOL] = "BOOL"};
+        [DTYPE_F16] = "F16",   [DTYPE_BF16] = "BF16", [DTYPE_F32] = "F32", [DTYPE_F64] = "F64",
+        [DTYPE_I8] = "I8",     [DTYPE_I16] = "I16",   [DTYPE_I32] = "I32", [DTYPE_I64] = "I64",
+        [DTYPE_U8] = "U8",     [DTYPE_U16] = "U16",   [DTYPE_U32] = "U32", [DTYPE_U64] = "U64",
+        [DTYPE_BOOL] = "BOOL", [DTYPE_STRING] = "U64"};
     /* Kernels only move the narrow types, except for a map's RECODE, which is told which. */
     return tokens[dtype_is(dtype, FAMILY_NARROW) ? DTYPE_U8 : dtype];
 }
