@@ -122,10 +122,17 @@ static void append_shape_hint(Text *text, const Port *port, const Shape *shape) 
 
 int find_bound_input(const Model *model, const weft_binding *binding, Error *error) {
     int index = find_binding(model->inputs, model->input_count, "input", binding, error);
-    if (index < 0 && names_initializer(model, binding->name))
+    if (index < 0 && binding->name &&
+        find_port(model->overridables, model->overridable_count, binding->name,
+                  strlen(binding->name)) >= 0)
         error_set(error, STATUS_BAD_INPUT,
-                  "\"%s\" is an initializer, which weft takes as fixed; to feed it, leave it "
-                  "only among the model's inputs",
+                  "\"%s\" has an initializer, and is a weight here; weft_model_with_inputs gives a "
+                  "model that takes it as an input",
+                  binding->name);
+    else if (index < 0 && names_initializer(model, binding->name))
+        error_set(error, STATUS_BAD_INPUT,
+                  "\"%s\" is an initializer, which weft takes as fixed; to feed it, also declare "
+                  "it as an input, in IR version 4 or later",
                   binding->name);
     return index;
 }

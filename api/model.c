@@ -1,6 +1,7 @@
 #include "api/handles.h"
 #include "graph/descriptor.h"
 #include "onnx/files.h"
+#include "passes/differentiate.h"
 #include "passes/source_editor.h"
 
 #include <stdlib.h>
@@ -14,6 +15,7 @@ static weft_model *model_handle(Model *model, const weft_model *base, Error *err
     }
     if (!handle)
         return NULL;
+    model->differentiator = differentiate_value;
     *handle = (weft_model){model, .base = base ? model_retain(base) : NULL};
     atomic_init(&handle->references, 1);
     return handle;

@@ -246,6 +246,16 @@ WEFT_API size_t weft_model_output_count(const weft_model *model);
 WEFT_API const weft_port *weft_model_input(const weft_model *model, size_t index);
 WEFT_API const weft_port *weft_model_output(const weft_model *model, size_t index);
 
+/* The initializers that the model also declares as inputs, from IR version 4 on. They are weights,
+ * and no run takes them, unless weft_model_with_inputs says so. */
+WEFT_API size_t weft_model_overridable_count(const weft_model *model);
+WEFT_API const weft_port *weft_model_overridable(const weft_model *model, size_t index);
+
+/* The model with these overridable initializers as further inputs, after its own. Every run must
+ * then supply them. */
+WEFT_API weft_status weft_model_with_inputs(const weft_model *model, const char *const *names,
+                                            size_t count, weft_model **derived);
+
 WEFT_API const char *weft_port_name(const weft_port *port);
 /* 1 or 0, and both may hold. The type and the shape are then those of the tensors inside. */
 WEFT_API int weft_port_is_sequence(const weft_port *port);

@@ -1,6 +1,8 @@
 /* Finds the outer values that subgraphs read, which ONNX leaves implicit. */
 #include "onnx/loader.h"
 
+#include <string.h>
+
 typedef struct {
     Arena *arena;
     NameTable seen;
@@ -37,6 +39,8 @@ static bool note_locals(Locals *locals, const Onnx__GraphProto *graph) {
         ok = ok && note_local(locals, graph->input[i]->name);
     for (size_t i = 0; i < graph->n_initializer; i++)
         ok = ok && note_local(locals, graph->initializer[i]->name);
+    for (size_t i = 0; i < graph->n_sparse_initializer; i++)
+        ok = ok && note_local(locals, sparse_name(graph->sparse_initializer[i]));
     for (size_t i = 0; i < graph->n_node; i++)
         for (size_t j = 0; j < graph->node[i]->n_output; j++)
             ok = ok && note_local(locals, graph->node[i]->output[j]);
@@ -59,11 +63,23 @@ static bool search_graph(Search *search, const Onnx__GraphProto *graph, const Lo
     return ok;
 }
 
+/* A Gradient node names the value that it differentiates in an attribute. */
+static bool note_differentiated(Search *search, const Onnx__NodeProto *node, const Locals *locals) {
+    if (strcmp(or_empty(node->domain), "ai.onnx.preview.training") != 0 ||
+        strcmp(or_empty(node->op_type), "Gradient") != 0)
+        return true;
+    const Onnx__AttributeProto *y = find_attribute_proto(node->attribute, node->n_attribute, "y");
+    if (!y || y->s.len == 0)
+        return true;
+    const char *name = arena_format(search->arena, "%.*s", (int)y->s.len, (const char *)y->s.data);
+    return name && note_read(search, locals, name);
+}
+
 static bool search_subgraphs(Search *search, const Onnx__NodeProto *node, const Locals *outer) {
     for (size_t i = 0; i < node->n_attribute; i++)
         if (node->attribute[i]->g && !search_graph(search, node->attribute[i]->g, outer))
             return false;
-    return true;
+    return note_differentiated(search, node, outer);
 }
 
 bool find_captures(Loader *loader, const Onnx__NodeProto *proto, NameList *captures) {

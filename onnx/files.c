@@ -85,7 +85,7 @@ static ModelFiles *files_create(const char *path, const MemoryFiles *memory, Err
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    files->external.arena = &files->arena;
+    files->external.arena = files->resolved.arena = &files->arena;
     files->path = arena_string(&files->arena, path);
     files->memory = memory;
     if ((files->path || FAIL_MEMORY(error)) &&
@@ -213,14 +213,20 @@ static bool map_external(ModelFiles *files, const char *beside, const char *loca
                     location);
     if (!found || !map_file(files, resolved, bytes, error))
         return FAIL_IN(error, "cannot read external data %s", path);
-    return true;
+    if (name_find(&files->resolved, resolved))
+        return true;
+    files->external_bytes += bytes->size;
+    const char *kept = arena_string(&files->arena, resolved);
+    return (kept && name_set(&files->resolved, kept, kept)) || FAIL_MEMORY(error);
 }
 
 static bool take_external(ModelFiles *files, const char *location, Bytes *bytes, Error *error) {
     const MemoryFiles *memory = files->memory;
     const Bytes *given = name_find(&memory->external, location);
-    if (given)
+    if (given) {
+        files->external_bytes += given->size;
         return keep_bytes(files, *given, bytes, error);
+    }
     if (!memory->folder)
         return FAIL(error, STATUS_FILE,
                     "external data \"%s\" is not among the files in memory, and the option folder "

@@ -26,7 +26,9 @@ typedef struct ModelFiles {
     const MemoryFiles *memory; /* null for a model on disk, and once the model is loaded */
     Bytes main;
     struct Mapping *mappings;
-    NameTable external; /* Bytes by location */
+    NameTable external;    /* Bytes by location */
+    NameTable resolved;    /* the paths of the external files on disk */
+    size_t external_bytes; /* of those read so far; a file with several locations counts once */
 } ModelFiles;
 
 /* Maps the file at `path`. The message of a failure leaves it to the caller to name the file. */

@@ -126,9 +126,10 @@ bool check_limits(Loader *loader) {
     return true;
 }
 
-bool check_memory(const Loader *loader) {
-    size_t limit = LOADING_BYTES + LOADING_BYTES_PER_FILE_BYTE * loader->files->main.size;
-    return bytes_taken(loader) - loader->unpacked_bytes <= limit ||
+bool check_memory_with(const Loader *loader, size_t more_bytes) {
+    size_t file_bytes = loader->files->main.size + loader->files->external_bytes;
+    size_t limit = LOADING_BYTES + LOADING_BYTES_PER_FILE_BYTE * file_bytes;
+    return bytes_taken(loader) - loader->unpacked_bytes + more_bytes <= limit ||
            FAIL(loader->error, STATUS_UNSUPPORTED,
                 "the graph expands to more than the %zu MiB that weft allows a file of this size",
                 limit >> 20);

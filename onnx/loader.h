@@ -80,7 +80,19 @@ bool find_function(Loader *loader, const Onnx__NodeProto *proto,
 bool check_limits(Loader *loader);
 
 /* Fails once what has been built is out of all proportion to the file. */
-bool check_memory(const Loader *loader);
+bool check_memory_with(const Loader *loader, size_t more_bytes);
+
+static inline bool check_memory(const Loader *loader) {
+    return check_memory_with(loader, 0);
+}
+
+/* ---- sparse.c ---- */
+
+const char *sparse_name(const Onnx__SparseTensorProto *proto);
+
+/* The dense tensor. It borrows the name. */
+const Parameter *read_sparse_parameter(Loader *loader, const Onnx__SparseTensorProto *proto,
+                                       const char *name);
 
 /* ---- annotations.c ---- */
 

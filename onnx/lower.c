@@ -127,6 +127,10 @@ static void lower_graph(const Frame *frame, const Graph *graph, const Operand *i
         outputs[i] = operands[graph->outputs[i]->id];
 }
 
+Differentiator *find_differentiator(const Lowering *l) {
+    return l->frame->job->model->differentiator;
+}
+
 Operand *subgraph_inputs(Lowering *l, const Graph *graph) {
     Operand *inputs = scratch_array(l->frame, (size_t)graph->input_count, sizeof *inputs);
     for (int back = 1; inputs && back <= l->node->attrs.source->capture_count; back++) {

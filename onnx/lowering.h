@@ -7,6 +7,7 @@
 
 #include "graph/builder.h"
 #include "graph/source.h"
+#include "onnx/model.h"
 
 #include <inttypes.h>
 
@@ -157,6 +158,9 @@ bool request_switches(Lowering *l, const Value *condition);
 
 /* Fails because such a value is not known, and requests those contents. */
 void fail_unknown(Lowering *l, const Value *value, const char *what);
+
+/* The model's, or null. */
+Differentiator *find_differentiator(const Lowering *l);
 
 /* Operands for a subgraph's inputs, with the captures filled in. Null after a failure. */
 Operand *subgraph_inputs(Lowering *l, const Graph *graph);

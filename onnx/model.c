@@ -100,6 +100,33 @@ static bool read_ports(Loader *loader, const Onnx__GraphProto *proto, Model *mod
     return true;
 }
 
+/* Fills a table with the graph's parameters by name. False if memory runs out. */
+static bool index_parameters(const Graph *graph, NameTable *parameters) {
+    for (int n = 0; n < graph->node_count; n++) {
+        const Value *value = graph->nodes[n]->outputs;
+        if (graph->nodes[n]->op == OP_PARAMETER && value->name &&
+            !name_set(parameters, value->name, value->node->attrs.parameter))
+            return false;
+    }
+    return true;
+}
+
+static bool read_overridables(Loader *loader, const Onnx__GraphProto *proto, Model *model) {
+    size_t most = proto->n_input - (size_t)model->input_count;
+    if (most == 0 || loader->model->ir_version < 4)
+        return true;
+    NameTable parameters = {&loader->scratch};
+    Port *ports = ARENA_NEW(&model->unit->arena, Port, most);
+    if (!ports || !index_parameters(model->graph, &parameters))
+        return FAIL_MEMORY(loader->error);
+    model->overridables = ports;
+    for (size_t i = 0; i < proto->n_input; i++)
+        if (name_find(&parameters, proto->input[i]->name) &&
+            !read_port(loader, proto->input[i], &ports[model->overridable_count++]))
+            return false;
+    return true;
+}
+
 static bool read_model(Loader *loader, Model *model) {
     loader->model = unpack_message(model->files->main, &onnx__model_proto__descriptor,
                                    "an ONNX model", &loader->scratch, loader->error);
@@ -116,7 +143,8 @@ static bool read_model(Loader *loader, Model *model) {
     if (!index_functions(loader) || !check_limits(loader) || !load_configurations(loader))
         return false;
     model->graph = load_graph(loader, proto, NULL, NULL);
-    return model->graph && read_ports(loader, proto, model);
+    return model->graph && read_ports(loader, proto, model) &&
+           read_overridables(loader, proto, model);
 }
 
 static bool fill_model(Model *model, const char *path, const MemoryFiles *memory, Error *error) {
@@ -150,6 +178,26 @@ Model *model_load_memory(const MemoryFiles *memory, Error *error) {
     return load(memory->name, memory, error);
 }
 
+/* Only those that the new graph has taken over as they were. False if memory runs out. */
+static bool keep_overridables(const Model *base, Model *model) {
+    if (base->overridable_count == 0)
+        return true;
+    Arena scratch = {0};
+    NameTable before = {&scratch}, after = {&scratch};
+    Port *ports = ARENA_NEW(&model->unit->arena, Port, base->overridable_count);
+    bool ok =
+        ports && index_parameters(base->graph, &before) && index_parameters(model->graph, &after);
+    model->overridables = ports;
+    model->overridable_count = 0;
+    for (int i = 0; ok && i < base->overridable_count; i++) {
+        const char *name = base->overridables[i].name;
+        if (name_find(&after, name) == name_find(&before, name))
+            ports[model->overridable_count++] = base->overridables[i];
+    }
+    arena_release(&scratch);
+    return ok;
+}
+
 Model *model_derive(const Model *base, Unit *unit, const Graph *graph, bool keeps_outputs,
                     Error *error) {
     Model *model = malloc(sizeof *model);
@@ -174,7 +222,11 @@ Model *model_derive(const Model *base, Unit *unit, const Graph *graph, bool keep
     model->outputs = outputs;
     model->output_count = graph->output_count;
     model->is_derived = true;
-    return model;
+    if (keep_overridables(base, model))
+        return model;
+    model_free(model);
+    (void)FAIL_MEMORY(error);
+    return NULL;
 }
 
 void model_free(Model *model) {

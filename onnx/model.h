@@ -3,6 +3,7 @@
 #define WEFT_ONNX_MODEL_H
 
 #include "graph/annotation.h"
+#include "graph/builder.h"
 #include "graph/source.h"
 
 /* An input or output as the model declares it. The type and shape of a sequence are its items'. */
@@ -21,6 +22,9 @@ static inline bool port_is_tensor(const Port *port) {
     return !port->is_sequence && !port->is_optional;
 }
 
+/* Appends to the builder's graph the gradient of the sum of y by each of the xs. */
+typedef void Differentiator(Builder *b, Value *y, Value *const *xs, int count, Value **gradients);
+
 /* Immutable once loaded. It owns everything that it points to. */
 typedef struct {
     const char *path;
@@ -29,6 +33,9 @@ typedef struct {
     /* They match the graph's. An input with an initializer is a parameter, and not among them. */
     const Port *inputs, *outputs;
     int input_count, output_count;
+    const Port *overridables; /* those parameters, from IR version 4 on */
+    int overridable_count;
+    Differentiator *differentiator; /* for Gradient nodes; whoever has the passes sets it */
     const Configuration **configurations;
     int configuration_count;
     struct ModelFiles *files;

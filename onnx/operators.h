@@ -23,6 +23,7 @@ enum { NEWEST_OPSET = 27 };
     X(fused_layers)          \
     X(fused_normalization)   \
     X(generator)             \
+    X(gradient)              \
     X(group_query)           \
     X(indexing)              \
     X(linear_attention)      \

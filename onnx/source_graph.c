@@ -234,20 +234,25 @@ static Value *add_source(Scope *scope, Op op, const Attrs *attrs, const char *na
     return node->outputs;
 }
 
-static bool add_initializer(Scope *scope, const Onnx__TensorProto *proto) {
+/* One of the two is null. */
+static bool add_initializer(Scope *scope, const Onnx__TensorProto *proto,
+                            const Onnx__SparseTensorProto *sparse) {
     Loader *loader = scope->loader;
-    if (!*or_empty(proto->name))
+    const char *stated = proto ? or_empty(proto->name) : sparse_name(sparse);
+    if (!*stated)
         return FAIL(loader->error, STATUS_BAD_MODEL, "an initializer has no name");
-    const char *name = keep_name(loader, scope->call, proto->name);
+    const char *name = keep_name(loader, scope->call, stated);
+    if (!name)
+        return false;
     const Parameter *parameter =
-        name ? read_parameter(proto, name, loader->files, &loader->unit->arena, loader->error)
-             : NULL;
+        proto ? read_parameter(proto, name, loader->files, &loader->unit->arena, loader->error)
+              : read_sparse_parameter(loader, sparse, name);
     Value *value =
         parameter ? add_source(scope, OP_PARAMETER, &(Attrs){.parameter = parameter}, name) : NULL;
     if (!value)
         return false;
     value->type = (Type){.dtype = parameter->tensor.dtype, .shape = parameter->tensor.shape};
-    return define(scope, proto->name, (Definition){.value = value});
+    return define(scope, stated, (Definition){.value = value});
 }
 
 static Value *add_input(Scope *scope, const char *name) {
@@ -297,12 +302,11 @@ static bool add_output(Scope *scope, const char *name) {
 }
 
 static bool fill_graph(Scope *scope, const Onnx__GraphProto *proto, const Captures *captures) {
-    if (proto->n_sparse_initializer > 0)
-        return FAIL(scope->loader->error, STATUS_UNSUPPORTED,
-                    "weft does not support sparse initializers");
     bool ok = true;
     for (size_t i = 0; i < proto->n_initializer; i++)
-        ok = ok && add_initializer(scope, proto->initializer[i]);
+        ok = ok && add_initializer(scope, proto->initializer[i], NULL);
+    for (size_t i = 0; i < proto->n_sparse_initializer; i++)
+        ok = ok && add_initializer(scope, NULL, proto->sparse_initializer[i]);
     for (size_t i = 0; i < proto->n_input; i++)
         ok = ok && add_declared_input(scope, proto->input[i]);
     Pending *nodes;

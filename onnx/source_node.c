@@ -190,8 +190,19 @@ typedef struct {
     const char *tensor_name; /* for its tensors, which become parameters when they are large */
 } Owner;
 
+/* Only Constant has one. It becomes the dense `value`. */
+static bool read_sparse_value(Loader *loader, const Onnx__SparseTensorProto *proto,
+                              const Owner *owner, Attribute *attribute) {
+    const char *name = keep_name(loader, owner->call, owner->tensor_name);
+    *attribute = (Attribute){"value", ATTRIBUTE_TENSOR, 1};
+    attribute->tensor = name ? read_sparse_parameter(loader, proto, name) : NULL;
+    return attribute->tensor != NULL;
+}
+
 static bool read_attribute(Loader *loader, const Onnx__AttributeProto *proto, const Owner *owner,
                            Attribute *attribute) {
+    if (proto->sparse_tensor && strcmp(attribute->name, "sparse_value") == 0)
+        return read_sparse_value(loader, proto->sparse_tensor, owner, attribute);
     attribute->kind = attribute_kind(proto);
     attribute->count = 1;
     if (is_of_another_type(proto, attribute->kind))

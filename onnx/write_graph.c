@@ -373,6 +373,7 @@ static void start_graph(Scope *scope) {
     proto->value_info = WRITER_NEW(writer, Onnx__ValueInfoProto *, proto->n_value_info);
     proto->n_node = proto->n_initializer = proto->n_input = proto->n_output = proto->n_value_info =
         0;
+    proto->n_sparse_initializer = 0; /* they are written dense */
     require(writer, writer->failed || index_names(scope));
 }
 

@@ -108,7 +108,7 @@ static void differentiate_node(Backward *back, const Node *node) {
     } else if (g && gradient_rule(node->op)) {
         gradient_rule(node->op)(back, node, g);
         pass_on_untaken(back, node);
-    } else if (g && node->op != OP_INPUT) {
+    } else if (g && node->op != OP_INPUT && node->op != OP_PARAMETER) {
         b_fail(b, STATUS_UNSUPPORTED, "%s has no gradient; freeze the weights before it",
                op_name(node->op));
     }

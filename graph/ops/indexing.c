@@ -74,6 +74,8 @@ const Descriptor gather_descriptor = {
 static bool infer_updates(const Inference *in, const Shape *shape) {
     if (in->attrs->combine == COMBINE_COUNT)
         return BAD_NODE(in, "updates cannot be counted");
+    if (in->attrs->combine != COMBINE_REPLACE && !expect_family(in, DATA, "the data", FAMILY_ANY))
+        return false;
     return expect_dtype(in, UPDATES, "the updates", in->inputs[DATA].dtype) &&
            expect_shape(in, UPDATES, "the updates", shape) &&
            give(in, in->inputs[DATA].dtype, input_shape(in, DATA));

@@ -125,12 +125,14 @@ static Value *lower_col2im(Lowering *l) {
     columns.dim[0] = dim_multiply(l->sizes, result.dim[0], result.dim[1]);
     columns.dim[1] = weights.dim[0] = taps;
     weights.dim[1] = 1;
+    DType dtype = dtype_of(x);
+    x = dtype == DTYPE_BOOL ? b_cast(b, x, DTYPE_I32) : x;
     Value *rows = b_positions(b, taps, 0, 2);
     Value *identity =
         b_cast(b, b_binary(b, FN_EQUAL, rows, b_positions(b, taps, 1, 2)), dtype_of(x));
     x = b_reshape(b, x, columns);
-    return b_reshape(b, contract(b, OP_CONV_TRANSPOSE, &attrs, x, b_reshape(b, identity, weights)),
-                     result);
+    Value *sums = contract(b, OP_CONV_TRANSPOSE, &attrs, x, b_reshape(b, identity, weights));
+    return b_reshape(b, b_cast(b, sums, dtype), result);
 }
 
 static Value *lower_causal_conv_with_state(Lowering *l) {

@@ -2,6 +2,8 @@
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
 
+#include <math.h>
+
 static Value *lower_matmul(Lowering *l) {
     Value *x = input(l, 0);
     return b_matmul(l->b, x, input(l, 1));
@@ -19,15 +21,20 @@ Value *general_product(Lowering *l) {
     require_rank(l, right, 2, 2, "B");
     Attrs attrs = {
         .matmul = {int_attribute(l, "transA", 0) != 0, int_attribute(l, "transB", 0) != 0}};
+    float alpha = float_attribute(l, "alpha", 1), beta = float_attribute(l, "beta", 1);
+    DType dtype = dtype_of(left);
+    bool has_fractions =
+        dtype_is(dtype, FAMILY_INTEGER) && (alpha != truncf(alpha) || beta != truncf(beta));
+    DType working = has_fractions ? DTYPE_F64 : dtype;
     Value *y =
-        scaled(b, b_op(b, OP_MATMUL, &attrs, VALUES(left, right)), float_attribute(l, "alpha", 1));
-    float beta = float_attribute(l, "beta", 1);
+        scaled(b, b_cast(b, b_op(b, OP_MATMUL, &attrs, VALUES(left, right)), working), alpha);
     if (!has_input(l, 2) || beta == 0)
-        return y;
+        return b_cast(b, y, dtype);
     Value *addend = input(l, 2);
     REQUIRE_SHAPE(l, broadcasts_to(addend, y), "C is %s, which does not broadcast to %s",
                   SHAPE_OF(addend), SHAPE_OF(y));
-    return b_add(b, y, scaled(b, addend, beta));
+    addend = has_fractions ? b_cast(b, addend, working) : addend;
+    return b_cast(b, b_add(b, y, scaled(b, addend, beta)), dtype);
 }
 
 const Operator matmul_operators[] = {

@@ -5,6 +5,8 @@
 enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
 
 static Value *hardmax(Builder *b, Value *x, int axis) {
+    if (dim_of(x, axis) == 0)
+        return x;
     Value *best = b_op(b, OP_ARG_REDUCE, &(Attrs){.axis = axis, .combine = COMBINE_MAX}, VALUES(x));
     Value *positions = b_positions(b, dim_of(x, axis), axis, rank_of(x));
     return b_cast(b, b_binary(b, FN_EQUAL, positions, best), dtype_of(x));
@@ -117,26 +119,58 @@ static Value *lower_group_normalization(Lowering *l) {
     return b_reshape(b, b_op(b, OP_NORMALIZE, &attrs, VALUES(grouped, scale, bias)), shape_of(x));
 }
 
-/* Replaces a running statistic by the batch's, and gives their blend as an output. */
+/* Replaces a running statistic by the batch's, and gives their blend as an output. Old opsets
+ * also give the batch's. */
 static void track_statistic(Lowering *l, int output, Value **statistic, Value *of_batch) {
     Builder *b = l->b;
     float momentum = float_attribute(l, "momentum", 0.9F);
     Value *past = b_with(b, FN_MUL, *statistic, momentum);
     *statistic = b_reshape(b, of_batch, shape_of(*statistic));
     Value *blend = b_add(b, past, b_with(b, FN_MUL, *statistic, 1 - (double)momentum));
-    set_output(l, output, b_cast(b, blend, dtype_of(input(l, 2 + output))));
+    const Value *stated = input(l, 2 + output);
+    set_output(l, output, b_reshape(b, b_cast(b, blend, dtype_of(stated)), shape_of(stated)));
+    if (l->opset < 14 && wants_output(l, 2 + output))
+        set_output(l, 2 + output,
+                   b_reshape(b, b_cast(b, *statistic, dtype_of(stated)), shape_of(stated)));
+}
+
+/* Before opset 14 the outputs tell, unless opset 6 says `is_test`. */
+static bool is_in_training(Lowering *l) {
+    if (l->opset >= 14)
+        return int_attribute(l, "training_mode", 0);
+    bool has_statistics = false;
+    for (int i = 1; i < l->node->output_count; i++)
+        has_statistics |= wants_output(l, i);
+    return has_statistics && !int_attribute(l, "is_test", 0);
+}
+
+/* With its channels on axis 1. A vector has one, and without `spatial` every place is one. */
+static Value *as_channels(Lowering *l, Value *x) {
+    if (rank_of(x) == 1)
+        return b_insert_axis(l->b, x, 1);
+    bool spatial = l->opset >= 9 || int_attribute(l, "spatial", 1) || rank_of(input(l, 1)) == 1;
+    return spatial || !require_rank(l, x, 2, MAX_RANK, "an input")
+               ? x
+               : b_merge_axes(l->b, x, 1, rank_of(x));
+}
+
+static Value *statistic_input(Lowering *l, int index, const Value *x) {
+    Value *operand = input(l, index);
+    const Value *stated = input(l, 0);
+    if (rank_of(x) >= rank_of(stated))
+        return channel_input(l, index, x, dtype_of(x));
+    return b_reshape(l->b, b_cast(l->b, operand, dtype_of(x)), SHAPE(dim_of(x, 1)));
 }
 
 static Value *lower_batch_normalization(Lowering *l) {
     Builder *b = l->b;
     DType dtype = dtype_of(input(l, 0)), working = working_type(dtype);
-    Value *x = b_cast(b, input(l, 0), working);
-    Value *scale = channel_input(l, 1, x, working);
-    Value *bias = channel_input(l, 2, x, working);
-    Value *mean = channel_input(l, 3, x, working);
-    Value *variance = channel_input(l, 4, x, working);
-    bool training = l->opset >= 14 ? int_attribute(l, "training_mode", 0) : wants_output(l, 1);
-    if (training) {
+    Value *x = as_channels(l, b_cast(b, input(l, 0), working));
+    Value *scale = statistic_input(l, 1, x);
+    Value *bias = statistic_input(l, 2, x);
+    Value *mean = statistic_input(l, 3, x);
+    Value *variance = statistic_input(l, 4, x);
+    if (is_in_training(l)) {
         uint32_t axes = axis_range(0, rank_of(x)) & ~(1U << 1);
         Value *batch_mean = b_mean(b, x, axes);
         track_statistic(l, 1, &mean, batch_mean);
@@ -145,7 +179,8 @@ static Value *lower_batch_normalization(Lowering *l) {
     Value *factor = b_divide(b, scale, standard_deviation(l, variance));
     Value *shift = b_subtract(b, bias, b_multiply(b, mean, factor));
     Value *scaled = b_multiply(b, x, b_along(b, factor, 1, rank_of(x)));
-    return b_cast(b, b_add(b, scaled, b_along(b, shift, 1, rank_of(x))), dtype);
+    Value *y = b_add(b, scaled, b_along(b, shift, 1, rank_of(x)));
+    return b_reshape(b, b_cast(b, y, dtype), shape_of(input(l, 0)));
 }
 
 static Value *lower_mean_variance_normalization(Lowering *l) {

@@ -22,7 +22,12 @@ static Value *spread(Lowering *l, Value *operand, const Value *x) {
     return b_slice_axis(b, b_repeat_each(b, operand, axis, block), axis, 0, dim_of(x, axis));
 }
 
-/* In these two the zero point may be null, and has the carrier of the quantized type. */
+static Value *argument_of(const Value *value, Fn fn) {
+    bool matches = value && value->node->op == OP_MAP && value->node->attrs.program.code->fn == fn;
+    return matches ? value->node->inputs[0] : NULL;
+}
+
+/* Here and below a zero point may be null, and has the carrier of the quantized type. */
 static Value *quantize(Lowering *l, Value *x, Value *scale, Value *zero, DType dtype) {
     Builder *b = l->b;
     if (dtype_is(dtype, FAMILY_NARROW) && dtype_carrier(dtype) == DTYPE_F32) {
@@ -33,8 +38,17 @@ static Value *quantize(Lowering *l, Value *x, Value *scale, Value *zero, DType d
     return dtype_is(dtype, FAMILY_NARROW) ? b_cast(b, b_saturated(b, x, dtype), dtype) : x;
 }
 
+/* What a quantization has just narrowed is taken from before that, where gradients pass. */
+static Value *widened_levels(Builder *b, Value *x) {
+    Value *before = argument_of(x, FN_RECODE), *unclipped = argument_of(before, FN_CLIP);
+    bool is_exact = unclipped && dtype_is_byte(dtype_of(unclipped)) &&
+                    dtype_is(dtype_of(x), FAMILY_NARROW) &&
+                    b_saturated(b, unclipped, dtype_of(x)) == before;
+    return is_exact ? before : b_widened(b, x);
+}
+
 static Value *dequantize(Builder *b, Value *x, Value *scale, Value *zero, DType dtype) {
-    Value *wide = b_widened(b, x);
+    Value *wide = widened_levels(b, x);
     if (wide == x || dtype_of(wide) != DTYPE_F32) {
         zero = zero ? zero : b_scalar(b, dtype_of(wide), 0);
         return b_ternary(b, FN_DEQUANTIZE, wide, scale, zero);

@@ -118,6 +118,14 @@ static Value *lower_upsample(Lowering *l) {
     if (stated)
         for (count = 0; count < min_int(stated->count, MAX_LIST); count++)
             scales[count] = stated->floats[count];
+    if (l->opset < 7 && require_rank(l, x, 4, 4, "an input")) {
+        const Attribute *height = required_attribute(l, "height_scale", ATTRIBUTE_FLOAT);
+        const Attribute *width = required_attribute(l, "width_scale", ATTRIBUTE_FLOAT);
+        count = 4;
+        scales[0] = scales[1] = 1;
+        scales[2] = height ? height->floats[0] : 1;
+        scales[3] = width ? width->floats[0] : 1;
+    }
     List axes = {0};
     select_axes(l, &axes, rank_of(x), rank_of(x));
     resize_by_scales(l, &attrs, &axes, scales, count);
@@ -175,7 +183,11 @@ static Value *lower_grid_sample(Lowering *l) {
         .grid_sample = {.sampling = read_sampling(l, SAMPLE_LINEAR),
                         .padding = (PadMode)choice_attribute(l, "padding_mode", paddings),
                         .align_corners = int_attribute(l, "align_corners", 0) != 0}};
-    return b_channels_first(b, b_op(b, OP_GRID_SAMPLE, &attrs, VALUES(x, grid)));
+    /* ONNX has integers sampled as floats, and cast back. */
+    DType dtype = dtype_of(x);
+    x = dtype_is(dtype, FAMILY_INTEGER | FAMILY_BOOL) ? b_cast(b, x, DTYPE_F64) : x;
+    Value *y = b_op(b, OP_GRID_SAMPLE, &attrs, VALUES(x, grid));
+    return b_channels_first(b, b_cast(b, y, dtype));
 }
 
 /* The pixels' coordinates from -1 to 1 along one axis of `space`, broadcast to all of it. */
@@ -237,5 +249,5 @@ static Value *lower_roi_align(Lowering *l) {
 const Operator sampling_operators[] = {
     {"AffineGrid", 20, 2, lower_affine_grid}, {"GridSample", 16, 2, lower_grid_sample},
     {"Resize", 10, 4, lower_resize},          {"RoiAlign", 10, 3, lower_roi_align},
-    {"Upsample", 7, 2, lower_upsample},       {0},
+    {"Upsample", 1, 2, lower_upsample},       {0},
 };

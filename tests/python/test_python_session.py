@@ -264,7 +264,7 @@ def test_providers_in_the_place_of_the_options_are_named():
 
 
 def test_feeding_an_initializer_is_explained():
-    text = "g (float[1] x, float[1] w) => (float[1] y) { y = Add(x, w) }"
+    text = "g (float[1] x) => (float[1] y) { y = Add(x, w) }"
     session = weft.InferenceSession(parse_model(text, {"w": np.float32([2])}))
     with pytest.raises(weft.BadInputError, match='"w" is an initializer'):
         session.run(None, {"x": [1], "w": [1]})
@@ -380,3 +380,18 @@ def test_a_placement_is_written_as_annotations(tmp_path):
     model = weft.annotate(classifier(), shapes={"x": (4, 6)}, devices=["cpu:0", "cpu:1"])
     model.save(tmp_path / "placed.onnx")
     assert [c.num_devices for c in onnx.load(tmp_path / "placed.onnx").configuration] == [2]
+
+
+def test_overridable_initializers():
+    text = "g (float[N,3] x, float[3] b, float c) => (float[N,3] y) { h = Add(x, b) y = Mul(h, c) }"
+    model = parse_model(text, {"b": random(3), "c": np.float32(2)})
+    session = weft.InferenceSession(model.SerializeToString())
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    ports = session.get_overridable_initializers()
+    assert [(port.name, port.shape) for port in ports] == [("b", [3]), ("c", [])]
+    for more in {}, {"b": random(3, seed=1)}, {"c": np.float32(5)}, {"b": random(3, seed=2)}, {}:
+        feed = {"x": random(2, 3), **more}
+        np.testing.assert_array_equal(session.run(None, feed)[0], run_reference(model, feed)["y"])
+    assert [port.name for port in session.model.with_inputs("c").get_inputs()] == ["x", "c"]
+    with pytest.raises(weft.BadInputError, match='"h" is not among the 2 initializers'):
+        session.model.with_inputs("h")

@@ -217,7 +217,7 @@ bool bench_command(const Arguments *arguments) {
     double figures[FIGURE_COUNT] = {0}, start = now_ms();
     bool ok = job_load(&job, arguments) && succeeded(job_create_session(&job, arguments));
     figures[LOAD] = now_ms() - start;
-    ok = ok && read_inputs(arguments, job.model, &job.inputs) &&
+    ok = ok && job_read_inputs(&job, arguments, NULL) &&
          generate_inputs(arguments, job.model, WITH_VALUES, &job.inputs, &assumed);
     if (ok && *assumed)
         note("assuming %s; --shape sets other sizes", assumed);

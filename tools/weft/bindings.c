@@ -56,6 +56,13 @@ const weft_port *find_input(const weft_model *model, const char *name) {
     return NULL;
 }
 
+const weft_port *find_overridable(const weft_model *model, const char *name) {
+    for (size_t i = 0; i < weft_model_overridable_count(model); i++)
+        if (!strcmp(weft_port_name(weft_model_overridable(model, i)), name))
+            return weft_model_overridable(model, i);
+    return NULL;
+}
+
 bool fail_with_inputs(const weft_model *model, const char *subject, const char *problem) {
     TextBuilder builder;
     FILE *stream = builder_start(&builder);

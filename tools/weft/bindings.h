@@ -26,6 +26,7 @@ Bindings bindings_for_outputs(const weft_model *model);
 
 /* The model's input of that name, or null. */
 const weft_port *find_input(const weft_model *model, const char *name);
+const weft_port *find_overridable(const weft_model *model, const char *name);
 
 /* Reports "SUBJECT: PROBLEM" followed by the inputs that the model takes. Returns false. */
 bool fail_with_inputs(const weft_model *model, const char *subject, const char *problem);

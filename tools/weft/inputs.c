@@ -90,6 +90,7 @@ static bool stack_albums(const Arguments *arguments, const Reader *reader) {
 static bool add_tensor(const Reader *reader, const char *name, const char *label,
                        weft_tensor *tensor) {
     const weft_port *port = find_input(reader->model, name);
+    port = port ? port : find_overridable(reader->model, name);
     if (!port && !strstr(name, "[]"))
         port = sequence_of_item(reader->model, name);
     weft_type given = weft_tensor_type(tensor);

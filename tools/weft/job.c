@@ -1,5 +1,6 @@
 #include "tools/weft/job.h"
 
+#include "tools/weft/inputs.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
 #include "tools/weft/ranks.h"
@@ -70,6 +71,40 @@ weft_status job_create_session(Job *job, const Arguments *arguments) {
             weft_session_create_on_ranks(job->model, ranks_communicator(), options, &job->session));
     weft_options_free(options);
     return status;
+}
+
+/* `*derived` is null if the inputs override nothing. */
+static bool override(const weft_model *model, const Bindings *inputs, weft_model **derived) {
+    const char **names = allocate(inputs->count, sizeof *names);
+    size_t count = 0;
+    for (size_t i = 0; i < inputs->count; i++)
+        if (find_overridable(model, inputs->items[i].name))
+            names[count++] = inputs->items[i].name;
+    *derived = NULL;
+    bool ok = count == 0 || succeeded(weft_model_with_inputs(model, names, count, derived));
+    free((void *)names);
+    return ok;
+}
+
+bool job_read_inputs(Job *job, const Arguments *arguments, weft_model **other) {
+    weft_model *derived;
+    if (!read_inputs(arguments, job->model, &job->inputs) ||
+        !override(other ? *other : NULL, &job->inputs, &derived))
+        return false;
+    if (other && derived) {
+        weft_model_free(*other);
+        *other = derived;
+    }
+    if (!override(job->model, &job->inputs, &derived))
+        return false;
+    if (!derived)
+        return true;
+    job_replace_model(job, arguments, derived);
+    if (!job->session)
+        return true;
+    weft_session_free(job->session);
+    job->session = NULL;
+    return succeeded(job_create_session(job, arguments));
 }
 
 bool job_run(Job *job) {

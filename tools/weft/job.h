@@ -31,6 +31,10 @@ char *joined_values(const Arguments *arguments, OptionId id);
 /* Creates the session with the options on the command line. The caller reports a failure. */
 weft_status job_create_session(Job *job, const Arguments *arguments);
 
+/* Reads the inputs. Any that override initializers replace the model, and its session if there is
+ * one. So they do `*other`, a model that the job's is derived from, unless either is null. */
+bool job_read_inputs(Job *job, const Arguments *arguments, weft_model **other);
+
 /* Fills the outputs, which must be without tensors. */
 bool job_run(Job *job);
 

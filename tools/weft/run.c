@@ -2,7 +2,6 @@
 #include "tools/weft/commands.h"
 #include "tools/weft/display.h"
 #include "tools/weft/elements.h"
-#include "tools/weft/inputs.h"
 #include "tools/weft/job.h"
 #include "tools/weft/memory.h"
 #include "tools/weft/message.h"
@@ -147,7 +146,7 @@ bool run_command(const Arguments *arguments) {
     bool ok = job_load(&job, arguments) && add_tensors(arguments, &job, &whole) &&
               (!is_first_rank() || prepare_files(arguments, &job, &files)) &&
               succeeded(job_create_session(&job, arguments)) &&
-              read_inputs(arguments, job.model, &job.inputs) &&
+              job_read_inputs(&job, arguments, &whole) &&
               (!stops || search_nodes(arguments, &job, whole ? whole : job.model)) &&
               job_run(&job) && job_print_notes(&job) && spread_sequences(&job.outputs) &&
               (!stops || search_outputs(&job)) && write_files(&job, &files);

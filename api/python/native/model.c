@@ -80,8 +80,10 @@ static PyObject *model_save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
+typedef weft_status Derivation(const weft_model *, const char *const *, size_t, weft_model **);
+
 /* The names come as the keys of a mapping of outputs. */
-static PyObject *model_with_outputs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *derive(Derivation *derivation, PyObject *arguments) {
     const weft_model *model;
     PyObject *wanted, *result = NULL;
     Bindings outputs = {0};
@@ -93,12 +95,20 @@ static PyObject *model_with_outputs(PyObject *Py_UNUSED(module), PyObject *argum
         weft_model *derived;
         if (!names)
             PyErr_NoMemory();
-        else if (succeeded(weft_model_with_outputs(model, names, outputs.count, &derived)))
+        else if (succeeded(derivation(model, names, outputs.count, &derived)))
             result = model_to_python(derived);
         PyMem_Free((void *)names);
     }
     bindings_release(&outputs);
     return result;
+}
+
+static PyObject *model_with_outputs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return derive(weft_model_with_outputs, arguments);
+}
+
+static PyObject *model_with_inputs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return derive(weft_model_with_inputs, arguments);
 }
 
 /* ---- Looking ---- */
@@ -140,6 +150,11 @@ static PyObject *model_ports(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return model_from_python(capsule, &model) ? ports_to_python(model) : NULL;
 }
 
+static PyObject *model_overridables(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const weft_model *model;
+    return model_from_python(capsule, &model) ? list_ports(model, weft_model_overridable) : NULL;
+}
+
 static PyObject *model_operator_count(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const weft_model *model;
     const char *op_type;
@@ -178,6 +193,8 @@ PyMethodDef model_functions[] = {
     {"model_load_memory", model_load_memory, METH_VARARGS},
     {"model_save", model_save, METH_VARARGS},
     {"model_with_outputs", model_with_outputs, METH_VARARGS},
+    {"model_with_inputs", model_with_inputs, METH_VARARGS},
+    {"model_overridables", model_overridables, METH_O},
     {"model_ports", model_ports, METH_O},
     {"model_operator_count", model_operator_count, METH_VARARGS},
     {"model_inspect", model_inspect, METH_O},

@@ -147,6 +147,11 @@ class Model:
         operator = Operator(compute, infer)
         return Model._adopt(_native.model_with_operator(self._handle, domain, name, operator))
 
+    def with_inputs(self, names: Iterable[str]) -> "Model":
+        """The model with these overridable initializers as further inputs."""
+        wanted = dict.fromkeys([names] if isinstance(names, str) else names)
+        return Model._adopt(_native.model_with_inputs(self._handle, wanted))
+
     def operator_count(self, op_type: str) -> int:
         """How many nodes of the main graph have this ONNX operator type."""
         return _native.model_operator_count(self._handle, op_type)

@@ -20,6 +20,8 @@ from ._tensor import Array, Result, Tensor, destination, results_as, to_array
 Feed: TypeAlias = Mapping[str, Any]
 Names: TypeAlias = Iterable[str] | None
 
+_KEPT_SESSIONS = 4  # for different sets of overridden initializers
+
 
 class RunOptions:
     """Setting `terminate` stops the runs that were given this object, and refuses later ones."""
@@ -73,7 +75,9 @@ class InferenceSession(Engine):
         self._sess_options = SessionOptions() if sess_options is None else sess_options
         self._given = encode({"devices": devices, **options})
         self._inputs, self._outputs = _native.model_ports(self.model._handle)
-        self._convert = converter(self._inputs)
+        self._overridables = _native.model_overridables(self.model._handle)
+        self._overridable_names = frozenset(name for name, *_ in self._overridables)
+        self._convert = converter(self._inputs + self._overridables)
         self._every_output = dict.fromkeys(name for name, *_ in self._outputs)
         self._output_names = [name for name, *_ in self._outputs]
         self._worker = ThreadPoolExecutor(1, "weft")
@@ -88,6 +92,23 @@ class InferenceSession(Engine):
         settings = encode(options) | self._given
         self._handle = _native.session_create(self.model._handle, settings)
         self._devices = settings.get("devices")
+        self._settings = settings
+        self._handles = {frozenset[str](): self._handle}
+
+    def _handle_for(self, feed: Feed) -> "_native.Handle | None":
+        """Initializers are folded and packed, so to override some takes another session."""
+        if not self._overridable_names or self._handle is None:
+            return self._handle
+        names = self._overridable_names.intersection(feed)
+        handle = self._handles.get(names)
+        if handle is None:
+            model = self.model.with_inputs(names)
+            handle = _native.session_create(model._handle, self._settings)
+            self._handles[names] = handle
+            for oldest in list(self._handles)[:-_KEPT_SESSIONS]:
+                self._handles.pop(oldest, None)
+        self._handle = handle
+        return handle
 
     # ---- Running ----
 
@@ -103,7 +124,8 @@ class InferenceSession(Engine):
                 raise BadArgumentError(f"out has {unasked}, but the outputs are {list(wanted)}")
             wanted = wanted | {name: destination(name, tensor) for name, tensor in out.items()}
         if run_options is None:
-            results = _native.session_run(self._handle, feed, self._convert, wanted, None, None)
+            handle = self._handle_for(feed)
+            results = _native.session_run(handle, feed, self._convert, wanted, None, None)
         else:
             results = self._run_until(run_options, feed, wanted)
         names = names or self._output_names
@@ -118,7 +140,7 @@ class InferenceSession(Engine):
         if not isinstance(run_options, RunOptions):  # ONNX Runtime's, which counts only now
             terminate, run_options = run_options.terminate, RunOptions()
             run_options.terminate = terminate
-        handle, stop = self._handle, run_options._stop
+        handle, stop = self._handle_for(feed), run_options._stop
         options = encode({"timeout": run_options.timeout})
         run_options._sessions.append(handle)
         try:
@@ -180,11 +202,13 @@ class InferenceSession(Engine):
 
     def cancel(self) -> None:
         """Makes the run in progress raise CancelledError, and returns when it has stopped."""
-        _native.session_cancel(self._handle, None)
+        for handle in list(self._handles.values()) or [self._handle]:
+            _native.session_cancel(handle, None)
 
     def close(self) -> None:
         """Frees the devices' memory and threads, as soon as the started runs have ended."""
         super().close()
+        self._handles = {}
         self._worker = ThreadPoolExecutor(1, "weft")  # the thread of the old one ends with it
 
     def run_with_ort_values(
@@ -217,8 +241,8 @@ class InferenceSession(Engine):
         return node_args(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None, since weft folds and packs every initializer."""
-        return []
+        """Those that a run's feed may replace."""
+        return node_args(self._overridables)
 
     @property
     def devices(self) -> list[str]:
@@ -233,7 +257,7 @@ class InferenceSession(Engine):
     ) -> str:
         """The graph for these inputs, or shapes, after one of `weft.stages()`. Nothing is run."""
         feed, options = self._convert.with_shapes(input_feed, shapes), encode({"after": after})
-        return _native.session_inspect(self._handle, feed, self._convert, options, False)
+        return _native.session_inspect(self._handle_for(feed), feed, self._convert, options, False)
 
     def describe(
         self,
@@ -244,7 +268,7 @@ class InferenceSession(Engine):
     ) -> dict[str, Any]:
         """The same as data: every node and tensor, each device's work, and what moves."""
         feed, options = self._convert.with_shapes(input_feed, shapes), encode({"after": after})
-        text = _native.session_inspect(self._handle, feed, self._convert, options, True)
+        text = _native.session_inspect(self._handle_for(feed), feed, self._convert, options, True)
         facts: dict[str, Any] = json.loads(text)
         return facts
 

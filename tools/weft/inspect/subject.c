@@ -12,7 +12,7 @@ enum { PROFILE_RUNS = 3 };
 
 bool subject_take_inputs(Subject *subject, const Arguments *arguments, Generation generation) {
     Job *job = &subject->job;
-    return read_inputs(arguments, job->model, &job->inputs) &&
+    return job_read_inputs(job, arguments, NULL) &&
            generate_inputs(arguments, job->model, generation, &job->inputs, &subject->assumed);
 }
 
