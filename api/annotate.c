@@ -27,7 +27,7 @@ static bool index_nodes(Annotator *annotator) {
     const Graph *graph = annotator->model->model->graph;
     Arena *arena = annotator->owners.arena = &annotator->scratch;
     annotator->nodes = ARENA_NEW(arena, Whereabouts, graph->node_count);
-    annotator->batch_axes = ARENA_NEW(arena, int, graph->input_count);
+    annotator->batch_axes = ARENA_NEW(arena, int, annotator->compiler->model->input_count);
     bool ok = annotator->nodes && annotator->batch_axes;
     for (int n = 0; ok && n < graph->node_count; n++) {
         const Node *node = graph->nodes[n];

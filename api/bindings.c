@@ -121,7 +121,7 @@ static void append_shape_hint(Text *text, const Port *port, const Shape *shape) 
 }
 
 int find_bound_input(const Model *model, const weft_binding *binding, Error *error) {
-    int index = find_binding(model->inputs, model->input_count, "input", binding, error);
+    int index = find_binding(model->inputs, own_input_count(model), "input", binding, error);
     if (index < 0 && binding->name &&
         find_port(model->overridables, model->overridable_count, binding->name,
                   strlen(binding->name)) >= 0)
@@ -138,7 +138,8 @@ int find_bound_input(const Model *model, const weft_binding *binding, Error *err
 }
 
 bool fail_missing_input(const Model *model, const Port *port, Error *error) {
-    return fail_listing("missing", port->name, "input", model->inputs, model->input_count, error);
+    return fail_listing("missing", port->name, "input", model->inputs, own_input_count(model),
+                        error);
 }
 
 bool check_input(const Port *port, const weft_tensor *given, bool any_batch, Error *error) {
@@ -188,12 +189,12 @@ static bool bind_input(const Model *model, const weft_binding *binding, bool nee
 
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
                  Feed *feed, Error *error) {
-    for (int i = 0; i < model->input_count; i++)
+    for (int i = 0; i < own_input_count(model); i++)
         feed->types[i].dtype = DTYPE_NONE;
     for (size_t i = 0; i < count; i++)
         if (!bind_input(model, &bindings[i], needs_data, feed, error))
             return false;
-    for (int i = 0; i < model->input_count; i++)
+    for (int i = 0; i < own_input_count(model); i++)
         if (feed->types[i].dtype == DTYPE_NONE)
             return fail_missing_input(model, &model->inputs[i], error);
     return true;
@@ -244,10 +245,10 @@ int find_output(const Model *model, const weft_binding *binding, Error *error) {
 }
 
 void explain_inputs(const Model *model, const Feed *feed, Error *error) {
-    if (error->status != STATUS_BAD_INPUT || model->input_count == 0)
+    if (error->status != STATUS_BAD_INPUT || own_input_count(model) == 0)
         return;
     Text list = {0};
-    for (int i = 0; i < model->input_count && i < MAX_LISTED_PORTS; i++) {
+    for (int i = 0; i < own_input_count(model) && i < MAX_LISTED_PORTS; i++) {
         text_format(&list, "%s\"%s\" is %s for ", i ? ", " : "", model->inputs[i].name,
                     shape_text(&feed->types[i].shape).text);
         append_declaration(&list, &model->inputs[i]);
@@ -265,12 +266,12 @@ static bool parse_batch_axis(const Model *model, const char *text, const char *e
         return FAIL(error, STATUS_BAD_ARGUMENT,
                     "batch-axis must be NAME=AXIS with an axis from 0 to %d, but is \"%.*s\"",
                     MAX_RANK - 1, (int)(end - text), text);
-    int input = find_port(model->inputs, model->input_count, text, (size_t)(equals - text));
+    int input = find_port(model->inputs, own_input_count(model), text, (size_t)(equals - text));
     if (input < 0) {
         Text name = {0};
         text_format(&name, "%.*s", (int)(equals - text), text);
         fail_listing("batch-axis: there is no", text_view(&name), "input", model->inputs,
-                     model->input_count, error);
+                     own_input_count(model), error);
         text_release(&name);
         return false;
     }

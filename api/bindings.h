@@ -23,7 +23,8 @@ bool declare_leaves(const Feed *feed, int count, Sizes *sizes);
  * elements where it has any. */
 bool feed_fits(const Feed *key, const Feed *feed, int count);
 
-/* The feed's arrays have an entry for each of the model's inputs. */
+/* The feed's arrays have an entry for each of the model's inputs. That of a key is left as it is.
+ */
 bool bind_inputs(const Model *model, const weft_binding *bindings, size_t count, bool needs_data,
                  Feed *feed, Error *error);
 

@@ -86,7 +86,7 @@ void log_plan(const Compiler *compiler, const Compiled *compiled, double build_m
     if (!compiler->listener.log)
         return;
     Text text = {0};
-    for (int i = 0; i < compiled->input_count; i++) {
+    for (int i = 0; i < own_input_count(compiler->model); i++) {
         const Shape *shape = &compiled->key.types[i].shape;
         text_format(&text, "%s\"%s\" [", i ? ", " : " for ", compiler->model->inputs[i].name);
         for (int axis = 0; axis < shape->rank; axis++) {

@@ -149,10 +149,10 @@ bool rebatch_inputs(const Compiler *compiler, const Feed *feed, Compiled *compil
 /* ---- Outputs ---- */
 
 /* By value: whether it may differ from piece to piece. */
-static bool *find_varying(const Graph *graph, const int *axes, Arena *arena) {
+static bool *find_varying(const Model *model, const Graph *graph, const int *axes, Arena *arena) {
     bool *varies = ARENA_NEW(arena, bool, graph->value_count);
     for (int i = 0; varies && i < graph->input_count; i++)
-        varies[graph->inputs[i]->id] = axes[i] != NO_AXIS;
+        varies[graph->inputs[i]->id] = axes[i] != NO_AXIS || i == own_input_count(model);
     for (int id = 0; varies && id < graph->node_count; id++) {
         const Node *node = graph->nodes[id];
         bool any = node_has_sizes(node);
@@ -233,7 +233,7 @@ static void describe_join(const Join *join, Text *text) {
 static bool note_ports(const Model *model, bool with_outputs, Compiled *compiled) {
     const Rounds *rounds = compiled->rounds;
     bool noted = true;
-    for (int i = 0; noted && i < model->input_count; i++) {
+    for (int i = 0; noted && i < own_input_count(model); i++) {
         const char *name = model->inputs[i].name;
         noted =
             rounds->axes[i] == NO_AXIS
@@ -256,7 +256,7 @@ bool rebatch_outputs(const Compiler *compiler, const Graph *graph, Compiled *com
                      Error *error) {
     const Model *model = compiler->model;
     const Rounds *rounds = compiled->rounds;
-    const bool *varies = find_varying(graph, rounds->axes, &compiled->unit->arena);
+    const bool *varies = find_varying(model, graph, rounds->axes, &compiled->unit->arena);
     if (!varies)
         return FAIL_MEMORY(error);
     int usual_axis = rounds->axes[find_leader(model, rounds->axes)];

@@ -11,6 +11,7 @@ typedef struct {
     Arena arena;
     Feed round;     /* the plan's inputs */
     void **copies;  /* by input of the plan: room for samples that are not contiguous, or null */
+    uint64_t *keys; /* likewise: room for the random key */
     Tensor *latest; /* the plan's outputs */
     Tensor *parts;  /* by piece of the batch, and output */
 } Runner;
@@ -29,6 +30,11 @@ static bool cut_input(Runner *runner, int input, int64_t piece, int port) {
     int axis = rounds->axes[input];
     *type = runner->feed->types[input];
     runner->round.data[port] = whole;
+    if (input == own_input_count(runner->model) && rounds->counts_rows) {
+        /* Each part of a rebatched model draws random numbers of its own. */
+        runner->keys[port] = *(const uint64_t *)whole + (uint64_t)piece * 0x9E3779B97F4A7C15U;
+        runner->round.data[port] = &runner->keys[port];
+    }
     if (axis == NO_AXIS)
         return true;
     type->shape.dim[axis] = rounds->piece_samples;
@@ -124,10 +130,11 @@ bool rounds_run(const Rounds *rounds, const Model *model, Plan *plan, const Feed
     runner.round.types = ARENA_NEW(&runner.arena, Type, ports);
     runner.round.data = ARENA_NEW(&runner.arena, const void *, ports);
     runner.copies = ARENA_NEW(&runner.arena, void *, ports);
+    runner.keys = ARENA_NEW(&runner.arena, uint64_t, ports);
     runner.latest = ARENA_NEW(&runner.arena, Tensor, (int64_t)rounds->pieces * model->output_count);
     runner.parts = ARENA_NEW(&runner.arena, Tensor, part_count);
-    bool ok = (runner.round.types && runner.round.data && runner.copies && runner.latest &&
-               runner.parts) ||
+    bool ok = (runner.round.types && runner.round.data && runner.copies && runner.keys &&
+               runner.latest && runner.parts) ||
               FAIL_MEMORY(error);
     ok = ok && run_pieces(&runner, trace, error) && join_outputs(&runner, outputs, error);
     release_tensors(runner.parts, part_count);

@@ -13,6 +13,7 @@
 #include "api/turn.h"
 #include "passes/precision.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,6 +36,10 @@ struct weft_session {
 
     Strings constants; /* the model's strings */
 
+    int seed;
+    uint64_t runs; /* that have been asked for */
+    uint64_t key;  /* of the random numbers of the run in progress */
+
     bool traces;
     Text trace;
 
@@ -49,10 +54,12 @@ struct weft_session {
 const char *const session_keys[] = {
     "devices",   "threads", "streams",        "batch-axis",  "isa",           "trace", "verify",
     "timeout",   "feed",    "memory-limit",   "strategy",    "micro-batch",   "pin",   "rebatch",
-    "precision", "tune",    "no-cuda-graphs", "no-winograd", "configuration", NULL};
+    "precision", "tune",    "no-cuda-graphs", "no-winograd", "configuration", "seed",  NULL};
 
 static bool read_options(weft_session *session, const weft_options *options, Error *error) {
-    const Model *model = session->model->model;
+    const Model *model = model_with_key(session->model->model, &session->arena);
+    if (!model)
+        return FAIL_MEMORY(error);
     Compiler *compiler = &session->compiler;
     InputAxes *axes = ARENA_NEW(&session->arena, InputAxes, model->input_count);
     session->feed.types = ARENA_NEW(&session->arena, Type, model->input_count);
@@ -62,6 +69,10 @@ static bool read_options(weft_session *session, const weft_options *options, Err
     if (!axes || !session->feed.types || !session->feed.data || !session->results ||
         !session->handles)
         return FAIL_MEMORY(error);
+    if (model->has_key) {
+        session->feed.types[own_input_count(model)].dtype = DTYPE_U64;
+        session->feed.data[own_input_count(model)] = &session->key;
+    }
     compiler->model = model;
     compiler->listener = options_listener(options);
     compiler->watch = &session->ranks.watch;
@@ -71,6 +82,7 @@ static bool read_options(weft_session *session, const weft_options *options, Err
     compiler->passes.trained_count = session->model->trained_count;
     return options_check(options, session_keys, error) &&
            option_flag(options, "trace", &session->traces, error) &&
+           option_integer(options, "seed", 0, INT_MAX, &session->seed, error) &&
            option_flag(options, "verify", &compiler->verify, error) &&
            precision_from_name(option_text(options, "precision"), &compiler->passes.precision,
                                error) &&
@@ -88,7 +100,7 @@ static bool start_executor(weft_session *session, const weft_options *options, E
     if (!opened || !model_check_support(compiler->model, error) ||
         !strategy_read(&compiler->strategy, options, compiler->model, list, &session->arena, error))
         return false;
-    if (session->declared != compiler->model &&
+    if (session->declared != session->model->model &&
         (compiler->strategy.rebatch || session->ranks.feeds_shares))
         return FAIL(error, STATUS_UNSUPPORTED,
                     "%s: its inputs and outputs must be tensors to be cut into samples, as %s does",
@@ -214,6 +226,10 @@ weft_status weft_session_create(const weft_model *model, const weft_options *opt
 
 const Compiler *session_compiler(const weft_session *session) {
     return &session->compiler;
+}
+
+void session_count_runs_from(weft_session *session, uint64_t runs) {
+    session->runs = runs;
 }
 
 const Compiled *session_latest_plan(const weft_session *session) {
@@ -477,10 +493,12 @@ bool session_run(weft_session *session, const RunRequest *request) {
     watch->is_for_one_call = option_text(request->options, "timeout") != NULL;
     bool timed = !watch->is_for_one_call || read_timeout(request->options, watch, error);
     watch->withdrawn = request->withdrawn;
+    session->key = ((uint64_t)session->seed << 32) + session->runs++;
     begin_call(session);
     FlatCall call = {0};
     RunRequest flat = *request;
-    bool fed = timed && flat_call_begin(&call, session->declared, model, &flat, error) &&
+    bool fed = timed &&
+               flat_call_begin(&call, session->declared, session->model->model, &flat, error) &&
                take_request(session, &flat, error);
     if (!session->ranks.feeds_shares)
         session->strings.shared_count = session->strings.count;
@@ -576,7 +594,7 @@ static weft_status inspect_stage(weft_session *session, const weft_binding *inpu
     bool fed = (input_count == 0 || GIVEN_TO(format.name, inputs)) &&
                options_check(options, (const char *const[]){"after", NULL}, error) &&
                find_stage(option_text(options, "after"), &stage, error) &&
-               flat_call_begin(&call, session->declared, model, &flat, error) &&
+               flat_call_begin(&call, session->declared, session->model->model, &flat, error) &&
                bind_inputs(model, flat.inputs, flat.input_count, false, &session->feed, error) &&
                caller_memory_begin(&session->memory, flat.inputs, flat.input_count, NULL, 0,
                                    &session->feed, error) &&

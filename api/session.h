@@ -23,6 +23,7 @@ Plan *session_plan(weft_session *session, const Graph *graph, Error *error);
 /* These are for a session that no other thread has. The plan is null before a run. */
 const Compiler *session_compiler(const weft_session *session);
 const Compiled *session_latest_plan(const weft_session *session);
+void session_count_runs_from(weft_session *session, uint64_t runs); /* for its random numbers */
 
 /* The arguments of weft_session_run. */
 typedef struct {

@@ -172,6 +172,7 @@ static weft_status run_task(weft_trainer *trainer, TrainingTask task, const weft
     int device_count = 0;
     trainer->random_key[0] = trainer->schedule.seed;
     trainer->random_key[1] = trainer->batches;
+    session_count_runs_from(session, (uint64_t)trainer->batches);
     if (!executor_overwrite(session_lend_executor(session, &device_count),
                             trainer->training.random_key, trainer->random_key, error))
         return status_of(false);

@@ -395,6 +395,8 @@ WEFT_API weft_status weft_devices(char **text);
  *               then give equal bits wherever they lie in a picture.
  *   tune        "1" times cuDNN's best few engines for each layer, and keeps the fastest.
  *   no-cuda-graphs  "1" launches every kernel on its own, as a debugger may need.
+ *   seed        Of the model's random numbers, which follow from it and from how many runs the
+ *               session has been asked for. Default: "0".
  *   trace       "1" records each run for weft_session_trace.
  *   verify      "1" checks the graph after every pass and proves every plan free of races.
  *   timeout     The seconds that a run may take, planning included, such as "30" or "2.5". Then it
@@ -837,7 +839,7 @@ typedef struct weft_trainer weft_trainer;
  *   learn-scales  "1" also trains the scales of Q/DQ nodes.
  *   batch-norm  "model", the default, follows each node's training mode. "batch" normalizes with
  *               the whole batch's statistics, and tracks them; "frozen" uses the stored ones.
- *   seed        For dropout. Default: "0". */
+ *   seed        For dropout and other random numbers. Default: "0". */
 WEFT_API weft_status weft_trainer_create(const weft_model *model, const weft_model *teacher,
                                          const weft_communicator *communicator,
                                          const weft_options *options, weft_trainer **trainer);

@@ -46,9 +46,9 @@ Value *is_causal(Builder *b, Dim queries, Dim keys, Dim past) {
 
 float read_scale(Lowering *l, const Value *query) {
     float scale = float_attribute(l, "scale", 0);
-    if (scale != 0 || !require_static(l, dim_of(query, 3), "the width of the heads"))
+    if (scale != 0 || !require_static(l, dim_of(query, -1), "the width of the heads"))
         return scale;
-    return 1 / sqrtf((float)dim_of(query, 3));
+    return 1 / sqrtf((float)dim_of(query, -1));
 }
 
 /* For what the core operator lacks: a cap on the scores, and the scores as an output. */
@@ -81,14 +81,21 @@ static Value *attend_at_once(Builder *b, const Heads *heads) {
     return b_op(b, OP_ATTENTION, &attrs, VALUES(query, key, value, heads->bias));
 }
 
-/* With one new token, the heads that share a cache can pose as the queries of one head. The cache
- * is then not repeated. */
-static Value *attend_in_groups(Lowering *l, Heads heads, Dim sharers) {
-    Builder *b = l->b;
-    Dim groups = dim_of(heads.key, 1);
-    heads.query = b_split_axis(b, b_remove_axes(b, heads.query, 1U << 2), 1, groups, sharers);
-    Value *y = split_heads(l, attend_at_once(b, &heads), groups);
-    return b_insert_axis(b, b_merge_axes(b, y, 1, 4), 1);
+/* For one new token and a cache. Each of the cache's heads poses as a sample, and the heads that
+ * share it as its queries, so that the cache is neither transposed nor repeated. */
+static Value *attend_to_cache(Builder *b, const Heads *heads, Dim sharers) {
+    Dim batch = dim_of(heads->query, 0), count = dim_of(heads->query, 1);
+    Value *key = b_merge_axes(b, heads->key, 0, 2), *bias = heads->bias;
+    Value *value = b_merge_axes(b, b_cast(b, heads->value, dtype_of(heads->query)), 0, 2);
+    Value *query =
+        b_reshape(b, heads->query, SHAPE(dim_of(key, 0), sharers, dim_of(heads->query, 3)));
+    if (bias) {
+        bias = b_broadcast(b, bias, SHAPE(batch, count, 1, dim_of(key, 1)));
+        bias = b_reshape(b, bias, SHAPE(dim_of(key, 0), 1, sharers, dim_of(key, 1)));
+    }
+    Attrs attrs = {.attention = {1, heads->scale, heads->zero_masked_rows}};
+    Value *y = b_op(b, OP_ATTENTION, &attrs, VALUES(query, key, value, bias));
+    return b_reshape(b, y, SHAPE(batch, 1, dim_multiply(b->sizes, count, dim_of(y, 2))));
 }
 
 Value *attend(Lowering *l, const Heads *given, Scores *scores) {
@@ -97,10 +104,10 @@ Value *attend(Lowering *l, const Heads *given, Scores *scores) {
     Dim count = dim_of(heads.query, 1), sharers = count_sharers(l, heads.key, count);
     bool stepwise = scores || heads.softcap > 0;
     heads.bias = heads.bias ? b_raise_rank(b, heads.bias, 4) : NULL;
-    if (!stepwise && sharers > 1 && dim_of(heads.query, 2) == 1 &&
-        dim_of(heads.value, 1) == dim_of(heads.key, 1) &&
-        (!heads.bias || (dim_of(heads.bias, 1) == 1 && dim_of(heads.bias, 2) == 1)))
-        return attend_in_groups(l, heads, sharers);
+    bool is_cached = heads.key->node->op != OP_TRANSPOSE;
+    if (!stepwise && is_cached && dim_of(heads.query, 2) == 1 &&
+        dim_of(heads.value, 1) == dim_of(heads.key, 1))
+        return attend_to_cache(b, &heads, sharers);
     heads.key = share_heads(l, heads.key, count);
     heads.value = share_heads(l, heads.value, count);
     return stepwise ? join_heads(b, attend_stepwise(b, &heads, scores)) : attend_at_once(b, &heads);

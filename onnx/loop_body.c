@@ -129,6 +129,7 @@ static Operand *enter_body(CoreLoop *loop, Value **trip) {
         if (use != STATE_CARRIED)
             states[i] = use == STATE_KEPT ? import_operand(loop, states[i]) : empty_state(loop, i);
     }
+    subgraph_import_key(loop->body);
     return inputs;
 }
 

@@ -294,6 +294,7 @@ static Graph *attempt(Job *job, Unit *unit, Error *error) {
             inputs[i].tensor = b_constant(&b, type->dtype, type->shape, job->contents[i]);
     }
     job->repetition_effort = 0;
+    frame.key = inputs && model->has_key ? inputs[model->input_count - 1].tensor : NULL;
     return finish_frame(&frame, model->graph, inputs);
 }
 

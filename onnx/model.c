@@ -1,6 +1,7 @@
 /* Loads a model: its files, its source graph and its ports. */
 #include "onnx/model.h"
 
+#include "onnx/draws.h"
 #include "onnx/impostors.h"
 #include "onnx/loader.h"
 
@@ -227,6 +228,21 @@ Model *model_derive(const Model *base, Unit *unit, const Graph *graph, bool keep
     model_free(model);
     (void)FAIL_MEMORY(error);
     return NULL;
+}
+
+const Model *model_with_key(const Model *model, Arena *arena) {
+    if (!graph_draws(model->graph))
+        return model;
+    Model *keyed = arena_copy(arena, model, sizeof *model);
+    Port *inputs = ARENA_NEW(arena, Port, model->input_count + 1);
+    if (!keyed || !inputs)
+        return NULL;
+    for (int i = 0; i < model->input_count; i++)
+        inputs[i] = model->inputs[i];
+    inputs[keyed->input_count++] = (Port){.name = "the random key", .dtype = DTYPE_U64};
+    keyed->inputs = inputs;
+    keyed->has_key = true;
+    return keyed;
 }
 
 void model_free(Model *model) {

@@ -41,7 +41,12 @@ typedef struct {
     struct ModelFiles *files;
     const struct AddedOperator *added_operators; /* a list, the latest first */
     bool is_derived; /* it borrows the files, and much else, from another model */
+    bool has_key;    /* one more input follows the graph's: see model_with_key */
 } Model;
+
+static inline int own_input_count(const Model *model) {
+    return model->input_count - model->has_key;
+}
 
 Model *model_load(const char *path, Error *error);
 
@@ -58,6 +63,11 @@ Model *model_derive(const Model *base, Unit *unit, const Graph *graph, bool keep
  * if they are to be `external`, or if the file would pass 2 GB. All nodes of ONNX's domain must
  * mean the same in the highest of their opsets. */
 bool model_save(const Model *model, const char *path, bool external, Error *error);
+
+/* The model itself, unless it may draw random numbers. Then it is a view in the arena with a last
+ * input of one uint64, from which the numbers follow; without that input they are constants. Null
+ * if memory runs out. */
+const Model *model_with_key(const Model *model, Arena *arena);
 
 void model_free(Model *model);
 

@@ -37,6 +37,7 @@ enum { NEWEST_OPSET = 27 };
     X(ports)                 \
     X(qlinear)               \
     X(quantization)          \
+    X(random)                \
     X(recurrent)             \
     X(reduction)             \
     X(reshaping)             \

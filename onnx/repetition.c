@@ -1,6 +1,7 @@
 /* Decides between unrolling and a core loop, and unrolls. */
 #include "onnx/repetition.h"
 
+#include "onnx/draws.h"
 #include "onnx/formulas.h"
 
 /* Effort counts the nodes that repeated bodies have become, or their own if those are more. */
@@ -68,6 +69,17 @@ static bool check_outputs(Lowering *l, const Repetition *r, Operand *outputs) {
     return !l->b->failed;
 }
 
+/* Each trip draws other random numbers, the same ones unrolled or not. */
+static void inline_trip(const Lowering *l, const Graph *body, Value *trip, const Operand *inputs,
+                        Operand *outputs) {
+    Frame frame = *l->frame;
+    Lowering own = *l;
+    own.frame = &frame;
+    if (frame.key && graph_draws(body))
+        frame.key = b_stirred(l->b, frame.key, trip);
+    inline_graph(&own, body, inputs, outputs);
+}
+
 Operand *lower_trip(Lowering *l, const Repetition *r, Operand *inputs, Value *trip) {
     Builder *b = l->b;
     int64_t *effort = repetition_effort(l), before = *effort;
@@ -85,7 +97,7 @@ Operand *lower_trip(Lowering *l, const Repetition *r, Operand *inputs, Value *tr
     Operand *scanned = inputs + first_state_input(r) + r->state_count;
     for (int i = 0; i < r->scanned_count; i++)
         scanned[i] = (Operand){.tensor = scanned_part(l, r, &r->scanned[i], &scanned[i], trip)};
-    inline_graph(l, r->body, inputs, outputs);
+    inline_trip(l, r->body, trip, inputs, outputs);
     *effort = max_int(*effort + r->body->node_count, before + b->graph->node_count - nodes) + 1;
     return check_outputs(l, r, outputs) ? outputs : NULL;
 }

@@ -86,6 +86,10 @@ Operand subgraph_import(Subgraph *subgraph, const Operand *outer) {
     return inner;
 }
 
+void subgraph_import_key(Subgraph *subgraph) {
+    subgraph->frame.key = import_value(subgraph, subgraph->frame.outer->key);
+}
+
 /* A deeper formula counts as the subgraph's own, which only costs a new leaf. */
 enum { MAX_INHERITED_DEPTH = 6 };
 

@@ -19,6 +19,7 @@ typedef struct Frame {
     const struct Frame *outer;
     ValueList captured; /* the outer values behind a subgraph's inputs */
     int carried;        /* so many of them, at the front, hold only for a loop's first trip */
+    Value *key;         /* of the random numbers; null unless the model has one */
 } Frame;
 
 /* It has an error of its own, so the node may still do without it. It must not be moved. */
@@ -38,6 +39,9 @@ Value *subgraph_carry(Subgraph *subgraph, Value *first, Shape shape);
 /* What stands for an outer operand inside. Its values become inputs, unless they are small enough
  * to be copied, and so stay frozen. */
 Operand subgraph_import(Subgraph *subgraph, const Operand *outer);
+
+/* Lets it draw random numbers. Both branches of an `if` must do so at the same point. */
+void subgraph_import_key(Subgraph *subgraph);
 
 /* Whether the dimension has its value before the subgraph runs. */
 bool subgraph_inherits(const Subgraph *subgraph, Dim dim);

@@ -79,6 +79,7 @@ static void lower_branch(Lowering *l, const Graph *graph, Branch *branch) {
     Operand *outputs = b_allocate(&subgraph->b, (size_t)graph->output_count, sizeof *outputs);
     for (int i = 0; inputs && i < graph->input_count; i++)
         inputs[i] = subgraph_import(subgraph, &inputs[i]);
+    subgraph_import_key(subgraph);
     if (inputs && outputs)
         inline_graph(&subgraph->l, graph, inputs, outputs);
     for (int i = 0; outputs && i < graph->output_count; i++)

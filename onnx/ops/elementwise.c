@@ -149,18 +149,6 @@ static Value *lower_clip(Lowering *l) {
     return high ? b_binary(l->b, FN_MIN, x, high) : x;
 }
 
-static Value *lower_dropout(Lowering *l) {
-    Value *x = input(l, 0);
-    double ratio = 0.5;
-    if (has_input(l, 2) && known_int(l, 2, "training_mode")) {
-        known_reals(l, 1, "ratio", &ratio, 1);
-        REQUIRE_SUPPORT(l, ratio == 0, "training mode needs random numbers, which weft lacks");
-    }
-    if (wants_output(l, 1))
-        set_output(l, 1, b_filled(l->b, l->opset < 10 ? dtype_of(x) : DTYPE_BOOL, shape_of(x), 1));
-    return x;
-}
-
 /* ---- Activations ---- */
 
 static Value *lower_leaky_relu(Lowering *l) {
@@ -257,7 +245,6 @@ const Operator elementwise_operators[] = {
     {"Cos", 7, 1, lower_unary, FN_COS},
     {"Cosh", 9, 1, lower_unary, FN_COSH},
     {"Div", 1, 2, lower_binary, FN_DIV},
-    {"Dropout", 1, 3, lower_dropout},
     {"Elu", 1, 1, lower_elu},
     {"Equal", 1, 2, lower_equal},
     {"Erf", 9, 1, lower_unary, FN_ERF},

@@ -1,29 +1,36 @@
-/* LinearAttention: a recurrence on one matrix for each head, unrolled over the tokens. */
+/* LinearAttention: a recurrence on one matrix for each head. */
 #include "onnx/checks.h"
 #include "onnx/formulas.h"
 #include "onnx/heads.h"
 #include "onnx/operators.h"
+#include "onnx/recurrence.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA, INPUTS };
 enum { GATED = 1, DELTA = 2 };
 
-/* As [B, H, T, D] in the working type; null if it is absent. */
-static Value *heads_input(Lowering *l, int index, int64_t heads) {
-    if (index > VALUE && !has_input(l, index))
+/* As [B, T, H, rows, D] in the working type, or null. Queries that share a head are its rows. */
+static Value *series_input(Lowering *l, int index, int64_t heads, int64_t rows) {
+    if (index == PAST_STATE || (index > VALUE && !has_input(l, index)))
         return NULL;
-    Value *x = input(l, index);
-    x = b_cast(l->b, x, working_type(dtype_of(input(l, QUERY))));
-    return split_heads(l, x, index == BETA && dim_of(x, 2) == 1 ? 1 : heads);
+    const Value *query = input(l, QUERY);
+    Value *x = b_cast(l->b, input(l, index), working_type(dtype_of(query)));
+    shaped_input(l, index, "an input", DIMS(dim_of(query, 0), dim_of(query, 1), dim_of(x, 2)));
+    heads = index == BETA && dim_of(x, 2) == 1 ? 1 : heads;
+    x = b_move_axis(l->b, split_heads(l, x, heads * rows), 1, 2);
+    return b_split_axis(l->b, index == DECAY ? b_unary(l->b, FN_EXP, x) : x, 2, heads, rows);
 }
 
-/* The state is [B, H, key width, value width], and `x` has the token's part of each input. */
-static Value *update_state(Builder *b, Value *state, Value *const *x) {
+/* The state is [B, H, key width, value width]. */
+static Value *take_token(Lowering *l, const void *context, Value *const *x, Value **state) {
+    (void)context;
+    Builder *b = l->b;
     Value *value = x[VALUE];
     if (x[DECAY])
-        state = b_multiply(b, state, b_move_axis(b, x[DECAY], 2, 3));
+        *state = b_multiply(b, *state, b_move_axis(b, x[DECAY], 2, 3));
     if (x[BETA])
-        value = b_multiply(b, x[BETA], b_subtract(b, value, b_matmul(b, x[KEY], state)));
-    return b_add(b, state, b_multiply(b, b_move_axis(b, x[KEY], 2, 3), value));
+        value = b_multiply(b, x[BETA], b_subtract(b, value, b_matmul(b, x[KEY], *state)));
+    *state = b_add(b, *state, b_multiply(b, b_move_axis(b, x[KEY], 2, 3), value));
+    return b_merge_axes(b, b_matmul(b, x[QUERY], *state), 1, 4);
 }
 
 static Value *lower_linear_attention(Lowering *l) {
@@ -38,39 +45,17 @@ static Value *lower_linear_attention(Lowering *l) {
                        "%" PRId64 " query heads cannot share %" PRId64 " key heads", queries,
                        heads))
         return NULL;
-    Value *all[INPUTS] = {heads_input(l, QUERY, queries)};
-    Dim steps = dim_of(all[QUERY], 2);
-    for (int i = KEY; i < INPUTS; i++) {
-        all[i] = i == PAST_STATE ? NULL : heads_input(l, i, heads);
-        REQUIRE_SHAPE(l, !all[i] || dim_may_equal(dim_of(all[i], 2), steps),
-                      "expected input %d to have the query's %" PRId64 " tokens", i, steps);
-    }
-    all[DECAY] = all[DECAY] ? b_unary(b, FN_EXP, all[DECAY]) : NULL;
-    Shape shape = SHAPE(dim_of(all[KEY], 0), heads, dim_of(all[KEY], 3), dim_of(all[VALUE], 3));
+    Recurrence r = {take_token, .axis = 1};
+    for (int i = 0; i < INPUTS; i++)
+        r.series[i] = series_input(l, i, heads, i == QUERY ? queries / heads : 1);
+    const Value *key = r.series[KEY];
+    Shape shape = SHAPE(dim_of(key, 0), heads, dim_of(key, 4), dim_of(r.series[VALUE], 4));
     Value *past = shaped_input(l, PAST_STATE, "past_state", shape.dim, shape.rank);
-    DType working = dtype_of(all[QUERY]), dtype = dtype_of(input(l, QUERY));
-    Value *state = past ? b_cast(b, past, working) : b_filled(b, working, shape, 0);
-    if (!require_static(l, steps, "the number of tokens") ||
-        !REQUIRE_SUPPORT(l, steps > 0 && steps <= MAX_PARTS,
-                         "weft allows 1 to %d tokens, found %" PRId64, MAX_PARTS, steps))
-        return NULL;
-
-    /* The queries that share a state are the rows of one matrix. */
-    Value *grouped = b_split_axis(b, all[QUERY], 1, heads, queries / heads);
-    Value **outputs = b_allocate(b, (size_t)steps, sizeof *outputs);
-    for (int time = 0; outputs && time < steps && !b->failed; time++) {
-        Value *x[INPUTS] = {0};
-        for (int i = KEY; i < INPUTS; i++)
-            x[i] = all[i] ? b_slice_axis(b, all[i], 2, time, 1) : NULL;
-        state = update_state(b, state, x);
-        Value *y = b_matmul(b, b_entry(b, grouped, 3, time), state);
-        outputs[time] = b_insert_axis(b, b_merge_axes(b, y, 1, 4), 1);
-    }
-    if (b->failed)
-        return NULL;
-    set_output(l, 1, b_cast(b, state, past ? dtype_of(past) : dtype));
-    Value *y = b_concat(b, outputs, (int)steps, 1);
-    return b_cast(b, b_with(b, FN_MUL, y, read_scale(l, all[QUERY])), dtype);
+    DType dtype = dtype_of(input(l, QUERY));
+    r.states[0] = past ? b_cast(b, past, dtype_of(key)) : b_filled(b, dtype_of(key), shape, 0);
+    Value *y = run_steps(l, &r);
+    set_output(l, 1, b_cast(b, r.states[0], past ? dtype_of(past) : dtype));
+    return b_cast(b, b_with(b, FN_MUL, y, read_scale(l, key)), dtype);
 }
 
 const Operator linear_attention_operators[] = {

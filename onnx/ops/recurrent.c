@@ -1,7 +1,8 @@
-/* RNN, GRU and LSTM, unrolled over a number of steps that is known while lowering. */
+/* RNN, GRU and LSTM. */
 #include "onnx/activations.h"
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
+#include "onnx/recurrence.h"
 
 enum { DATA, INPUT_WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
 
@@ -25,6 +26,7 @@ enum { MAX_ACTIVATIONS = 3, MAX_DIRECTIONS = 2 };
 typedef struct {
     Lowering *l;
     Dim width;
+    int direction;
     Activation activation[MAX_ACTIVATIONS];
     Value *weights;          /* [gates * width, width] */
     Value *bias, *peepholes; /* of the state; may be null */
@@ -208,64 +210,57 @@ static Value *weights_of(Lowering *l, int index, int scale, int direction) {
     return b_move_axis(b, b_ternary(b, FN_DEQUANTIZE, weights, step, zero), 0, 1);
 }
 
-/* Takes the direction's weights, and gives the drive of all the steps at once. */
-static Value *start_layer(Layer *layer, int direction) {
+/* One half of the direction's biases, or null. */
+static Value *biases_of(const Layer *layer, int half) {
     Lowering *l = layer->l;
-    Builder *b = l->b;
     int gates = cells[l->variant].gates;
-    Value *input_bias = NULL;
-    if (has_input(l, BIASES)) {
-        Value *biases = b_entry(b, input(l, BIASES), 0, direction);
-        input_bias = gates_of(layer, biases, 0, 0, gates);
-        layer->bias = gates_of(layer, biases, 0, gates, gates);
-    }
-    if (has_input(l, PEEPHOLES))
-        layer->peepholes = b_entry(b, input(l, PEEPHOLES), 0, direction);
-    layer->weights = weights_of(l, STATE_WEIGHTS, STATE_WEIGHT_SCALE, direction);
-    Value *weights = weights_of(l, INPUT_WEIGHTS, INPUT_WEIGHT_SCALE, direction);
-    return project(l, input(l, DATA), weights, input_bias);
+    if (!has_input(l, BIASES))
+        return NULL;
+    return gates_of(layer, b_entry(l->b, input(l, BIASES), 0, layer->direction), 0, half * gates,
+                    gates);
 }
 
-/* Past the end of its sequence a sample keeps its state and gives zeros. Gives the step's output.
- */
-static Value *advance(const Layer *layer, Value *drive, int64_t time, State *state) {
-    Lowering *l = layer->l;
+enum { DRIVE, HAS_ENDED };
+
+/* Past the end of its sequence a sample keeps its state and gives zeros. */
+static Value *advance(Lowering *l, const void *context, Value *const *entries, Value **states) {
     Builder *b = l->b;
-    State next = cells[l->variant].step(layer, b_entry(b, drive, time_axis(l), time), *state);
-    if (!has_input(l, LENGTHS)) {
-        *state = next;
-        return next.hidden;
-    }
-    Value *ended = b_with(b, FN_LESS_EQUAL, b_along(b, input(l, LENGTHS), 0, 2), (double)time);
-    state->hidden = b_where(b, ended, state->hidden, next.hidden);
-    if (next.cell)
-        state->cell = b_where(b, ended, state->cell, next.cell);
-    return b_where(b, ended, b_like(b, drive, 0), next.hidden);
+    Layer layer = *(const Layer *)context;
+    layer.l = l;
+    layer.weights = weights_of(l, STATE_WEIGHTS, STATE_WEIGHT_SCALE, layer.direction);
+    layer.bias = biases_of(&layer, 1);
+    if (has_input(l, PEEPHOLES))
+        layer.peepholes = b_entry(b, input(l, PEEPHOLES), 0, layer.direction);
+    State next = cells[l->variant].step(&layer, entries[DRIVE], (State){states[0], states[1]});
+    Value *ended = entries[HAS_ENDED];
+    states[0] = ended ? b_where(b, ended, states[0], next.hidden) : next.hidden;
+    states[1] = ended && next.cell ? b_where(b, ended, states[1], next.cell) : next.cell;
+    return ended ? b_where(b, ended, b_like(b, next.hidden, 0), next.hidden) : next.hidden;
 }
 
 enum { ALL_HIDDEN, LAST_HIDDEN, LAST_CELL, OUTPUTS };
 
-/* Gives one direction's part of each output. */
-static void unroll(Layer *layer, int direction, bool backward,
-                   Value *parts[OUTPUTS][MAX_DIRECTIONS]) {
+/* Gives one direction's part of each output. The drive of all the steps is computed at once. */
+static void run_direction(const Layer *layer, bool backward,
+                          Value *parts[OUTPUTS][MAX_DIRECTIONS]) {
     Lowering *l = layer->l;
     Builder *b = l->b;
-    int axis = time_axis(l);
-    Value *drive = start_layer(layer, direction);
-    int steps = (int)dim_of(input(l, DATA), axis);
-    State state = {first_state(layer, FIRST_HIDDEN, direction)};
-    state.cell =
-        cells[l->variant].step == lstm_step ? first_state(layer, FIRST_CELL, direction) : NULL;
-    Value **outputs = b_allocate(b, (size_t)steps, sizeof *outputs);
-    for (int i = 0; outputs && i < steps && !b->failed; i++) {
-        int time = backward ? steps - 1 - i : i;
-        outputs[time] = b_insert_axis(b, advance(layer, drive, time, &state), axis);
+    int axis = time_axis(l), direction = layer->direction;
+    Recurrence r = {advance, layer, axis, backward};
+    Value *x = input(l, DATA),
+          *weights = weights_of(l, INPUT_WEIGHTS, INPUT_WEIGHT_SCALE, direction);
+    r.series[DRIVE] = project(l, x, weights, biases_of(layer, 0));
+    if (has_input(l, LENGTHS)) {
+        Value *lengths = b_along(b, b_cast(b, input(l, LENGTHS), DTYPE_I64), 1 - axis, 3);
+        r.series[HAS_ENDED] =
+            b_binary(b, FN_LESS_EQUAL, lengths, b_positions(b, dim_of(x, axis), axis, 3));
     }
-    if (b->failed)
-        return;
-    parts[ALL_HIDDEN][direction] = b_insert_axis(b, b_concat(b, outputs, steps, axis), axis + 1);
-    parts[LAST_HIDDEN][direction] = b_insert_axis(b, state.hidden, axis);
-    parts[LAST_CELL][direction] = state.cell ? b_insert_axis(b, state.cell, axis) : NULL;
+    r.states[0] = first_state(layer, FIRST_HIDDEN, direction);
+    if (cells[l->variant].step == lstm_step)
+        r.states[1] = first_state(layer, FIRST_CELL, direction);
+    parts[ALL_HIDDEN][direction] = b_insert_axis(b, run_steps(l, &r), axis + 1);
+    parts[LAST_HIDDEN][direction] = b_insert_axis(b, r.states[0], axis);
+    parts[LAST_CELL][direction] = r.states[1] ? b_insert_axis(b, r.states[1], axis) : NULL;
 }
 
 static Value *lower_recurrent(Lowering *l) {
@@ -274,20 +269,16 @@ static Value *lower_recurrent(Lowering *l) {
         {"forward", FORWARD}, {"reverse", REVERSE}, {"bidirectional", BOTH}, {0}};
     int way = choice_attribute(l, "direction", ways), directions = way == BOTH ? 2 : 1;
     Value *x = input(l, DATA);
-    Dim steps = dim_of(x, time_axis(l));
     int width_axis = l->variant == CELL_QUANTIZED_LSTM ? 1 : 2;
     Dim width = int_attribute(l, "hidden_size", dim_of(input(l, STATE_WEIGHTS), width_axis));
     require_rank(l, x, 3, 3, "an input");
-    require_static(l, steps, "the number of steps");
-    REQUIRE_SUPPORT(l, steps > 0 && steps <= MAX_PARTS, "weft allows 1 to %d steps, found %" PRId64,
-                    MAX_PARTS, steps);
     check_shapes(l, x, directions, width);
 
-    Layer layers[MAX_DIRECTIONS] = {{l, width}, {l, width}};
+    Layer layers[MAX_DIRECTIONS] = {{l, width, 0}, {l, width, 1}};
     Value *parts[OUTPUTS][MAX_DIRECTIONS] = {0};
     read_activations(l, layers, directions);
     for (int i = 0; i < directions && !l->b->failed; i++)
-        unroll(&layers[i], i, way == REVERSE || i == 1, parts);
+        run_direction(&layers[i], way == REVERSE || i == 1, parts);
     for (int i = 0; i < OUTPUTS && parts[i][0] && !l->b->failed; i++)
         set_output(l, i, b_concat(l->b, parts[i], directions, time_axis(l) + (i == ALL_HIDDEN)));
     return NULL;

@@ -1,6 +1,7 @@
 /* Operators that give the same elements another shape or order. */
 #include "onnx/formulas.h"
 #include "onnx/operators.h"
+#include "onnx/subgraph.h"
 
 /* The product of x's dimensions over that of `others`. Equal ones cancel first, so that
  * [K, 256, 7, 7] as [K, -1] has a constant second axis whatever K is, even 0. */
@@ -75,16 +76,28 @@ static Value *lower_flatten(Lowering *l) {
     return b_reshape(l->b, x, SHAPE(rows, columns));
 }
 
+/* A plan has one rank for each tensor, and a length that the data decides is seldom 1. */
+static Value *keep_axis(Lowering *l, Value *x, int axis) {
+    Builder *b = l->b;
+    if (request_contents(l, NULL) || lowering_restarts(l))
+        require_static(l, dim_of(x, axis), "without axes, the input's shape");
+    Value *is_unit = b_with(b, FN_EQUAL, b_dim_value(b, dim_of(x, axis)), 1);
+    return require_in_run(l, b_unary(b, FN_NOT, is_unit), x,
+                          "a length that depends on the data is 1, and weft cannot change a rank "
+                          "during the run; give Squeeze its axes");
+}
+
 static Value *lower_squeeze(Lowering *l) {
     Value *x = input(l, 0);
     List axes = known_operand(l, "axes", 1);
     uint32_t mask = 0;
     for (int i = 0; i < axes.count; i++)
         mask |= 1U << b_axis(l->b, axes.at[i], rank_of(x));
-    for (int axis = 0; axes.count == 0 && axis < rank_of(x); axis++)
-        if (require_static(l, dim_of(x, axis), "without axes, the input's shape") &&
-            dim_of(x, axis) == 1)
-            mask |= 1U << axis;
+    for (int axis = 0; axes.count == 0 && axis < rank_of(x); axis++) {
+        mask |= (uint32_t)(dim_of(x, axis) == 1) << axis;
+        if (!dim_is_static(dim_of(x, axis)))
+            x = keep_axis(l, x, axis);
+    }
     return b_remove_axes(l->b, x, mask);
 }
 

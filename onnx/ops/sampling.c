@@ -44,6 +44,12 @@ static Dim length_from_real(float length) {
     return length < (float)DIM_LIMIT ? (Dim)length : DIM_LIMIT;
 }
 
+/* No formula of sizes rounds as the product of two floats does, so the run computes it. */
+static Dim scaled_size(Builder *b, Dim length, float scale) {
+    Value *real = b_with(b, FN_MUL, b_cast(b, b_dim_value(b, length), DTYPE_F32), scale);
+    return b_read_size(b, b_cast(b, real, DTYPE_I64), true);
+}
+
 static void scale_axis(Lowering *l, Attrs *attrs, int64_t axis, float scale) {
     Dim *length = &attrs->shape.dim[axis];
     if (!REQUIRE_SHAPE(l, scale > 0 && isfinite(scale), "expected a positive scale, found %g",
@@ -52,8 +58,10 @@ static void scale_axis(Lowering *l, Attrs *attrs, int64_t axis, float scale) {
     attrs->resize.scale[axis] = scale;
     if (scale == floorf(scale))
         *length = dim_multiply(l->sizes, *length, length_from_real(scale));
-    else if (require_static(l, *length, "with a fractional scale the input's size"))
+    else if (dim_is_static(*length))
         *length = length_from_real((float)*length * scale);
+    else
+        *length = scaled_size(l->b, *length, scale);
 }
 
 static void resize_by_scales(Lowering *l, Attrs *attrs, const List *axes, const double *scales,

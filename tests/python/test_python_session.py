@@ -395,3 +395,20 @@ def test_overridable_initializers():
     assert [port.name for port in session.model.with_inputs("c").get_inputs()] == ["x", "c"]
     with pytest.raises(weft.BadInputError, match='"h" is not among the 2 initializers'):
         session.model.with_inputs("h")
+
+
+def test_each_run_draws_anew_and_a_new_session_repeats_the_draws():
+    model = parse_model(
+        "g (float[4,50] x) => (float[4,50] y) { y = RandomNormalLike<seed=1.0>(x) }"
+    )
+
+    def draws(**options):
+        session = weft.InferenceSession(model.SerializeToString(), **options)
+        assert [port.name for port in session.get_inputs()] == ["x"]
+        runs = [session.run(None, {"x": random(4, 50)})[0] for _ in range(3)]
+        assert session.statistic("plans_built") == 1
+        return np.stack(runs)
+
+    first = draws(devices="cpu")
+    np.testing.assert_array_equal(draws(devices="cpu:0,cpu:1"), first)
+    assert len(np.unique([first, draws(devices="cpu", seed=1)])) > 0.99 * 2 * first.size

@@ -193,8 +193,6 @@ const Option OPTIONS[OPTION_COUNT] = {
          "batch normalizes with the whole batch's statistics and tracks them, and frozen uses the "
          "stored ones. Default: model, which follows each node's mode.",
          .choices = "model batch frozen"},
-    [OPTION_SEED] = {"seed", "N", GROUP_TRAINING, FOR_TRAIN,
-                     "For shuffling and dropout. Default: 0."},
 
     [OPTION_VALIDATION] =
         {"validation", "DATA", GROUP_RECORDS, FOR_TRAIN,
@@ -316,6 +314,9 @@ const Option OPTIONS[OPTION_COUNT] = {
                      "Time cuDNN's best few engines for each layer, and keep the fastest."},
     [OPTION_NO_CUDA_GRAPHS] = {"no-cuda-graphs", NULL, GROUP_SESSION, FOR_MODELS,
                                "Launch every kernel on its own, as a debugger may need."},
+    [OPTION_SEED] =
+        {"seed", "N", GROUP_SESSION, FOR_MODELS,
+         "For the model's random numbers and, in training, the samples' order. Default: 0."},
     [OPTION_TIMEOUT] = {"timeout", "SECONDS", GROUP_SESSION, FOR_MODELS,
                         "End a run that takes longer, such as one that waits for a stuck rank. "
                         "Default: no limit, but 300 for each wait for another rank under mpirun.",
