@@ -19,7 +19,7 @@ MAY_INCLUDE: dict[str, tuple[str, ...]] = {
     "api": LIBRARY,
     "tools": PUBLIC_HEADERS,
     "examples": PUBLIC_HEADERS,
-    "tests": LIBRARY,
+    "tests": (*LIBRARY, "tools"),
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -7,6 +7,7 @@ typedef struct {
     Annotator *annotator;
     Sharding sharding;
     const Value **lowered; /* by source value; null if it is not known */
+    NameTable *reads;      /* by source node: how it wants each lowered value cut */
 } Analysis;
 
 /* An input has the batch where the placed graph cuts it. */
@@ -38,20 +39,25 @@ static bool cuts_agree(Cut a, Cut b) {
 }
 
 /* An operand is cut as the lowered nodes want it, which may be otherwise than it was made. */
-static void note_reads(const Analysis *analysis, const Node *node) {
+static bool note_reads(const Analysis *analysis, const Node *node) {
     const Decision *decision = &analysis->sharding.decisions[node->id];
-    Whereabouts *owner =
+    const Whereabouts *owner =
         node->origins.count > 0 ? owner_of(analysis->annotator, node->origins.nodes[0]) : NULL;
-    for (int i = 0; owner && i < owner->source->input_count; i++) {
-        const Value *operand = owner->source->inputs[i];
-        for (int j = 0; operand && analysis->lowered[operand->id] && j < node->input_count; j++) {
-            if (node->inputs[j] != analysis->lowered[operand->id])
-                continue;
-            Cut cut = cut_of(analysis, decision->wanted[j]), *known = &owner->cuts[i];
-            bool agrees = known->kind == CUT_UNKNOWN || cuts_agree(*known, cut);
-            *known = agrees ? cut : (Cut){CUT_IRREGULAR};
-        }
+    for (int i = 0; owner && i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        NameTable *reads = &analysis->reads[owner->source->id];
+        reads->arena = &analysis->annotator->scratch;
+        const Cut *known = address_find(reads, node->inputs[i]);
+        Cut cut = cut_of(analysis, decision->wanted[i]);
+        if (known && cuts_agree(*known, cut))
+            continue;
+        const Cut *noted =
+            arena_copy(reads->arena, known ? &(Cut){CUT_IRREGULAR} : &cut, sizeof cut);
+        if (!noted || !address_set(reads, node->inputs[i], noted))
+            return false;
     }
+    return true;
 }
 
 static void complete_cuts(const Analysis *analysis, Whereabouts *owner) {
@@ -59,10 +65,15 @@ static void complete_cuts(const Analysis *analysis, Whereabouts *owner) {
     for (int i = 0; i < source->input_count + source->output_count; i++) {
         const Value *value =
             i < source->input_count ? source->inputs[i] : &source->outputs[i - source->input_count];
-        if (!value || owner->cuts[i].kind != CUT_UNKNOWN)
+        if (!value)
             continue;
         const Value *lowered = analysis->lowered[value->id];
-        if (lowered || value->node->op == OP_PARAMETER)
+        const Cut *read = lowered && i < source->input_count
+                              ? address_find(&analysis->reads[source->id], lowered)
+                              : NULL;
+        if (read)
+            owner->cuts[i] = *read;
+        else if (lowered || value->node->op == OP_PARAMETER)
             owner->cuts[i] = cut_of(analysis, state_of(&analysis->sharding, lowered));
     }
 }
@@ -72,14 +83,14 @@ static bool analyse(Annotator *annotator, const Graph *graph, const Taps *taps, 
     const Graph *source = annotator->model->model->graph;
     const PassOptions *passes = &annotator->compiler->passes;
     Arena *arena = &annotator->scratch;
-    Analysis analysis = {annotator,
-                         .lowered = ARENA_NEW(arena, const Value *, source->value_count)};
+    Analysis analysis = {annotator, .lowered = ARENA_NEW(arena, const Value *, source->value_count),
+                         .reads = ARENA_NEW(arena, NameTable, source->node_count)};
     InputAxes *inputs =
         arena_copy(arena, passes->inputs, (size_t)graph->input_count * sizeof(InputAxes));
     int *axes = ARENA_NEW(arena, int, graph->input_count);
     const Target *targets[] = {passes->targets[0], passes->targets[0]};
     PassOptions options = {COUNT_OF(targets), targets, inputs};
-    if (!analysis.lowered || !inputs || !axes ||
+    if (!analysis.lowered || !analysis.reads || !inputs || !axes ||
         !sharding_create(&analysis.sharding, graph, &options, arena))
         return FAIL_MEMORY(error);
     for (int i = 0; i < graph->input_count; i++)
@@ -90,7 +101,8 @@ static bool analyse(Annotator *annotator, const Graph *graph, const Taps *taps, 
     for (int i = 0; i < taps->tap_count; i++)
         analysis.lowered[taps->taps[i].value->id] = graph->outputs[i];
     for (int n = 0; n < graph->node_count; n++)
-        note_reads(&analysis, graph->nodes[n]);
+        if (!note_reads(&analysis, graph->nodes[n]))
+            return FAIL_MEMORY(error);
     for (int n = 0; n < source->node_count; n++)
         complete_cuts(&analysis, &annotator->nodes[n]);
     return true;

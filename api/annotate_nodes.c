@@ -10,6 +10,7 @@ typedef struct {
     ShardedFactor batch; /* as the model declares it */
     int *stages;         /* by node; null if there is no pipeline */
     int stage_count;
+    const Node **readers; /* by value: the latest that got a spec for it */
 } Writer;
 
 static int count_devices(DeviceSet devices) {
@@ -144,11 +145,10 @@ static Form form_of(const Annotator *annotator, const Whereabouts *place) {
     return is_regular && state != STATE_LOCAL ? FORM_CUT : FORM_IRREGULAR;
 }
 
-static bool repeats_input(const Node *node, int index) {
-    for (int i = 0; i < index; i++)
-        if (node->inputs[i] == node->inputs[index])
-            return true;
-    return false;
+static bool repeats_input(Writer *writer, const Node *node, const Value *input) {
+    bool repeats = writer->readers[input->id] == node;
+    writer->readers[input->id] = node;
+    return repeats;
 }
 
 static void add_specs(Writer *writer, const Whereabouts *place, Form form, Annotation *annotation) {
@@ -162,7 +162,7 @@ static void add_specs(Writer *writer, const Whereabouts *place, Form form, Annot
         const Value *value = is_output ? &node->outputs[i - node->input_count] : node->inputs[i];
         Cut cut = form == FORM_WHOLE ? (Cut){CUT_WHOLE} : place->cuts[i];
         if (!value || !is_tappable(value) || cut.kind == CUT_UNKNOWN ||
-            (!is_output && (i >= own_inputs || repeats_input(node, i))))
+            (!is_output && (i >= own_inputs || repeats_input(writer, node, value))))
             continue;
         ShardingSpec *spec = &specs[annotation->spec_count++];
         *spec = (ShardingSpec){is_output, is_output ? i - node->input_count : i};
@@ -209,6 +209,7 @@ Graph *annotate_nodes(const Annotator *annotator, const Configuration *configura
     Editor *editor = &writer.editor;
     editor_start(editor, graph, unit, error);
     editor->keeps_dead_code = true;
+    writer.readers = EDITOR_SCRATCH(editor, const Node *, graph->value_count);
     find_stages(&writer);
     for (int n = 0; n < graph->node_count && !editor->failed; n++) {
         int stage = writer.stages ? writer.stages[n] : NO_STAGE;

@@ -168,7 +168,6 @@ static bool load(const Compiler *compiler, Plan *plan, Error *error) {
 
 typedef enum { PART_LOWER, PART_OPTIMIZE, PART_FIT, PART_WEIGHTS, PART_END } PlanningPart;
 
-/* Ranks plan together, so none may leave early: a cancellation stops the run that follows. */
 static void announce(const Compiler *compiler, PlanningPart part) {
     static const char *const steps[] = {"lowering", "optimizing", "placing and scheduling",
                                         "preparing weights", "preparing weights"};
@@ -211,6 +210,11 @@ static bool remember_shares(Compiled *compiled, const PassOptions *passes, Error
     return compiled->shares || FAIL_MEMORY(error);
 }
 
+/* Ranks plan together, so none may leave early: there a cancellation stops the run that follows. */
+static const Interrupt *planning_interrupt(const Watch *watch) {
+    return watch && !watch->peers && watch->interrupt.is_raised ? &watch->interrupt : NULL;
+}
+
 Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Error *error) {
     Unit *unit = unit_create(error);
     Compiled *compiled = unit ? ARENA_NEW(&unit->arena, Compiled, 1) : NULL;
@@ -220,13 +224,17 @@ Compiled *compile(const Compiler *compiler, const Feed *feed, int last_stage, Er
         return NULL;
     }
     unit->evaluator = compiler->evaluator;
+    unit->interrupt = planning_interrupt(compiler->watch);
     compiled->unit = unit;
     compiled->notes = compiler->strategy.notes;
     if (remember_shares(compiled, &compiler->passes, error) &&
         translate(compiler, feed, last_stage, compiled, error)) {
+        unit->interrupt = NULL;
         announce(compiler, PART_END);
         return compiled;
     }
+    if (unit->interrupt && error->status == STATUS_CANCELLED)
+        (void)watch_check(compiler->watch, error);
     compiled_free(compiled);
     return NULL;
 }

@@ -440,7 +440,7 @@ typedef struct weft_progress {
 } weft_progress;
 
 /* Any status but WEFT_OK makes the call fail with WEFT_CANCELLED. A plan that has been begun is
- * still finished, and kept for the next run. */
+ * given up, except on ranks, which finish it and keep it for the next run. */
 typedef weft_status (*weft_progress_callback)(void *context, const weft_progress *progress);
 
 /* A null callback takes an earlier one back. */

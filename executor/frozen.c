@@ -395,6 +395,8 @@ static bool evaluate(Loader *loader, const Node *node) {
 
 /* The node's inputs are ready. */
 static bool compute_node(Loader *loader, const Node *node) {
+    if (!unit_goes_on(loader->planner->graph->unit, loader->planner->error))
+        return false;
     bool ok = needs_evaluating(loader, node)
                   ? evaluate(loader, node)
                   : adopt_known(loader, loader->frozen[node->outputs[0].id]);

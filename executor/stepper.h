@@ -14,10 +14,12 @@ typedef struct {
 
 typedef struct {
     Planner *planner;
-    Step **makers;       /* by value: the step after which it is complete, or null */
-    bool formulas_stale; /* a leaf was defined since the formulas' phases were worked out */
-    int phase;           /* what the visitors of sizes read or raise */
-    int device;          /* on which they define leaves */
+    Step **makers; /* by value: the step after which it is complete, or null */
+    int now;       /* rises with each leaf that is defined */
+    int *stamps;   /* by formula: until when its phase holds */
+    int *stack;    /* room for a path through the formulas */
+    int phase;     /* what the visitors of sizes read or raise */
+    int device;    /* on which they define leaves */
     /* By device: the phase before which none of its further nodes runs. */
     int resumes[MAX_DEVICES];
     const Held **collected; /* by node: what a collective has brought to its device, or null */

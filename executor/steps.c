@@ -5,35 +5,57 @@
  * other ranks and runs branches. */
 #include "executor/stepper.h"
 
+#include <limits.h>
+
 /* ---- When sizes are known ---- */
 
-static int dim_phase(const Planner *planner, Dim dim) {
+/* A size's phase is worked out when it is asked for, and anew until all its leaves are defined. */
+enum { SETTLED = INT_MAX };
+
+static int stamp_of(const Stepper *stepper, Dim dim) {
+    if (dim_is_static(dim))
+        return SETTLED;
+    const Planner *planner = stepper->planner;
+    int index = size_index(dim);
+    if (planner->plan->sizes.items[index].kind != SIZE_LEAF)
+        return stepper->stamps[index];
+    return planner->size_phases[index] == UNDEFINED_SIZE ? stepper->now : SETTLED;
+}
+
+static int noted_phase(const Planner *planner, Dim dim) {
     return dim_is_static(dim) ? 0 : planner->size_phases[size_index(dim)];
 }
 
-static void update_formulas(Stepper *stepper) {
+static int dim_phase(const Stepper *stepper, Dim dim) {
     const Planner *planner = stepper->planner;
-    const Sizes *sizes = &planner->plan->sizes;
-    for (int i = 0; stepper->formulas_stale && i < sizes->count; i++) {
-        const Size *size = &sizes->items[i];
-        if (size->kind != SIZE_LEAF)
-            planner->size_phases[i] =
-                (int)max_int(dim_phase(planner, size->a), dim_phase(planner, size->b));
+    int depth = 0;
+    if (stamp_of(stepper, dim) < stepper->now)
+        stepper->stack[depth++] = size_index(dim);
+    while (depth > 0) {
+        int index = stepper->stack[depth - 1];
+        const Size *size = &planner->plan->sizes.items[index];
+        int a = stamp_of(stepper, size->a), b = stamp_of(stepper, size->b);
+        if (min_int(a, b) < stepper->now) {
+            stepper->stack[depth++] = size_index(a < b ? size->a : size->b);
+            continue;
+        }
+        planner->size_phases[index] =
+            (int)max_int(noted_phase(planner, size->a), noted_phase(planner, size->b));
+        stepper->stamps[index] = (int)min_int(a, b);
+        depth--;
     }
-    stepper->formulas_stale = false;
+    return noted_phase(planner, dim);
 }
 
 static void raise_phase(void *context, int index) {
     Stepper *stepper = context;
-    stepper->phase = (int)max_int(stepper->phase, stepper->planner->size_phases[index]);
+    stepper->phase = (int)max_int(stepper->phase, dim_phase(stepper, size_dim(index)));
 }
 
 int sizes_phase(Stepper *stepper, const Node *node) {
     stepper->phase = 0;
-    if (stepper->planner->has_sizes[node->id]) {
-        update_formulas(stepper);
+    if (stepper->planner->has_sizes[node->id])
         node_visit_sizes(node, raise_phase, stepper);
-    }
     return stepper->phase;
 }
 
@@ -46,7 +68,7 @@ static void define_leaf(void *context, int index) {
     Stepper *stepper = context;
     if (is_undefined_leaf(stepper->planner, index)) {
         stepper->planner->size_phases[index] = stepper->phase;
-        stepper->formulas_stale = true;
+        stepper->now++;
         if (!stepper->planner->block->caller)
             stepper->planner->plan->size_devices[index] = stepper->device;
     }
@@ -291,10 +313,10 @@ static void keep_order(Stepper *stepper, int first) {
     }
 }
 
-static int shape_phase(const Planner *planner, const Shape *shape) {
+static int shape_phase(const Stepper *stepper, const Shape *shape) {
     int phase = 0;
     for (int axis = 0; axis < shape->rank; axis++)
-        phase = (int)max_int(phase, dim_phase(planner, shape->dim[axis]));
+        phase = (int)max_int(phase, dim_phase(stepper, shape->dim[axis]));
     return phase;
 }
 
@@ -302,7 +324,6 @@ static int shape_phase(const Planner *planner, const Shape *shape) {
 static bool add_results(Stepper *stepper) {
     Planner *planner = stepper->planner;
     const Block *block = planner->block;
-    update_formulas(stepper);
     for (int i = 0; block->caller && i < planner->graph->output_count; i++) {
         const Value *result = planner->graph->outputs[i];
         Held from = held_value(stepper, result);
@@ -313,7 +334,7 @@ static bool add_results(Stepper *stepper) {
         if (!step)
             return false;
         step->tag = planner->graph->node_count;
-        delay_until(step, shape_phase(planner, &result->type.shape));
+        delay_until(step, shape_phase(stepper, &result->type.shape));
     }
     return true;
 }
@@ -365,9 +386,11 @@ static bool make_segments(Planner *planner) {
 bool make_steps(Planner *planner) {
     Stepper stepper = {planner, SCRATCH_NEW(planner, Step *, planner->graph->value_count)};
     stepper.collected = SCRATCH_NEW(planner, const Held *, planner->graph->node_count);
-    if (!stepper.makers || !stepper.collected)
+    stepper.stamps = SCRATCH_NEW(planner, int, planner->plan->sizes.count);
+    stepper.stack = SCRATCH_NEW(planner, int, planner->plan->sizes.count);
+    if (!stepper.makers || !stepper.collected || !stepper.stamps || !stepper.stack)
         return false;
-    stepper.formulas_stale = true;
+    stepper.now = 1;
     for (int n = 0; n < planner->graph->node_count; n++) {
         int first = planner->block->step_count;
         if (!add_node(&stepper, planner->graph->nodes[n]))

@@ -108,6 +108,10 @@ static bool may_share(const Builder *b, Op op) {
 
 /* Gives an earlier node like the draft, or appends one and sets `*fresh`. */
 static Node *find_or_append(Builder *b, const Draft *draft, bool *fresh) {
+    if (!unit_goes_on(b->unit, b->error)) {
+        b->failed = true;
+        return NULL;
+    }
     SharedNode *slot = NULL;
     if (may_share(b, draft->op)) {
         slot = shared_slot(b, hash_draft(b, draft));

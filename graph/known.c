@@ -50,6 +50,7 @@ static void evaluate(Builder *b, Node *node) {
         outputs[i] = allocate_elements(b, &node->outputs[i]);
     const Evaluator *evaluator = &b->unit->evaluator;
     size_t bytes = type_bytes(&node->outputs[0].type);
+    b->failed = b->failed || !unit_goes_on(b->unit, b->error);
     if (b->failed)
         return;
     if (bytes > 0 && node->op == OP_PARAMETER)

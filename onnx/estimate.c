@@ -15,24 +15,22 @@ typedef struct {
 } Estimator;
 
 const GraphEstimate *estimate_of_graph(const GraphEstimate *estimates, const Graph *graph) {
-    while (estimates && estimates->graph != graph)
-        estimates = estimates->next;
-    return estimates;
+    return !estimates || estimates->graph == graph ? estimates
+                                                   : address_find(&estimates->subgraphs, graph);
 }
 
-/* The newest subgraph stands next to the main graph, where it is soon found. */
 static GraphEstimate *reach_graph(Estimator *estimator, const Graph *graph) {
     GraphEstimate *estimate = (GraphEstimate *)estimate_of_graph(estimator->main, graph);
     if (estimate)
         return estimate;
-    GraphEstimate made = {graph, ARENA_NEW(estimator->arena, NodeEstimate, graph->node_count),
-                          ARENA_NEW(estimator->arena, ValueEstimate, graph->value_count)};
+    GraphEstimate made = {graph,
+                          ARENA_NEW(estimator->arena, NodeEstimate, graph->node_count),
+                          ARENA_NEW(estimator->arena, ValueEstimate, graph->value_count),
+                          {estimator->arena}};
     estimate = made.nodes && made.values ? arena_copy(estimator->arena, &made, sizeof made) : NULL;
+    if (estimate && estimator->main && !address_set(&estimator->main->subgraphs, graph, estimate))
+        estimate = NULL;
     estimator->failed |= !estimate;
-    if (estimate && estimator->main) {
-        estimate->next = estimator->main->next;
-        estimator->main->next = estimate;
-    }
     return estimate;
 }
 

@@ -3,6 +3,7 @@
 #ifndef WEFT_ONNX_ESTIMATE_H
 #define WEFT_ONNX_ESTIMATE_H
 
+#include "graph/name_table.h"
 #include "onnx/declarations.h"
 
 typedef struct {
@@ -23,10 +24,10 @@ typedef struct GraphEstimate {
     const Graph *graph;
     NodeEstimate *nodes;   /* by id */
     ValueEstimate *values; /* by id */
-    struct GraphEstimate *next;
+    NameTable subgraphs;   /* in the main graph's: the others, by their graphs */
 } GraphEstimate;
 
-/* One for the main graph, followed by those of the subgraphs that were reached. They live in the
+/* One for the main graph, which holds those of the subgraphs that were reached. They live in the
  * unit, which needs an evaluator. An input whose type is DTYPE_NONE is unknown, and `contents` are
  * as for model_lower. Past a node that cannot be lowered, it goes on with the declared types. */
 const GraphEstimate *model_estimate(const Model *model, const Declarations *declarations,

@@ -15,8 +15,8 @@ enum { MOST_ATTEMPTS = 1000, ANYONE_MAY_WRITE = 0666, PERMISSIONS = 0777 };
 
 static bool fail_writing(const NewFile *file, Error *error) {
     char words[128];
-    return FAIL(error, STATUS_FILE, "%s: cannot write it: %s", file->path,
-                strerror_r(errno ? errno : EIO, words, sizeof words));
+    return FAIL(error, errno == ENOMEM ? STATUS_NO_MEMORY : STATUS_FILE, "%s: cannot write it: %s",
+                file->path, strerror_r(errno ? errno : EIO, words, sizeof words));
 }
 
 /* A writer locks its temporary file, so one without a lock is what a killed process has left. */
@@ -74,7 +74,7 @@ static int create_beside(NewFile *file) {
 
 bool new_file_open(NewFile *file, const char *path, Error *error) {
     *file = (NewFile){path, realpath(path, NULL)};
-    if (!file->target)
+    if (!file->target && errno != ENOMEM)
         file->target = strdup(path);
     if (!file->target)
         return FAIL_MEMORY(error);

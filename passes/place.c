@@ -68,7 +68,8 @@ Value **fetch_operands(Placer *p, const Node *node, int device) {
 
 static Value *place_whole(Placer *p, const Node *node, int device) {
     Node *copy = rewriter_copy(&p->rw, node, fetch_operands(p, node, device));
-    move_subgraphs(copy);
+    if (!p->rw.b.failed)
+        move_subgraphs(copy);
     return copy->outputs;
 }
 

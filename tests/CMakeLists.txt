@@ -22,6 +22,13 @@ foreach(source ${programs})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
 
+foreach(function malloc calloc realloc aligned_alloc posix_memalign strdup asprintf realpath free
+        mmap munmap pthread_create pthread_join
+        arena_array arena_copy arena_string arena_format arena_grow)
+  target_link_options(test_allocation_failures PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+add_subdirectory(fuzz)
 add_subdirectory(node)
 add_subdirectory(property)
 if(TARGET weft_cuda_headers)

@@ -162,3 +162,13 @@ def test_many_constants_that_are_needed_at_one_time(tmp_path):
     weights |= {"u0": np.ones(1, np.float32), "last": [-2], "end": [2**30]}
     nodes = f"r = Range(start, stop, step) {steps} c = Identity(u{count}) {ADD_SUM}"
     assert "needed at one time pass the limit" in refusal(tmp_path, simple(nodes, weights))
+
+
+@pytest.mark.parametrize("use", ["y = Add(x, g)", "m = Cast<to = 7>(g) y = Expand(x, m)"])
+def test_the_timeout_ends_folding(tmp_path, use):
+    """For a weight and for a shape. Either would fail with another message if it went on."""
+    steps = " ".join(f"v{n + 1} = MatMul(v{n}, v0)" for n in range(1000))
+    nodes = f"v0 = ConstantOfShape(n) {steps} r = Reshape(v1000, flat) g = Gather(r, bad) {use}"
+    model = simple(nodes, {"n": [1024, 1024], "flat": [-1], "bad": [2**30]})
+    said = refusal(tmp_path, model, "--timeout", "0.05", "--threads", 1)
+    assert said == "weft: the run did not end within the timeout of 0.05 s\n"

@@ -35,6 +35,8 @@ is_present() {
     libopenmpi-dev) command -v mpicc ;;
     graphviz) command -v dot ;;
     openmpi-bin) command -v mpirun ;;
+    libclang-rt-14-dev) test -e "$(clang-14 -print-file-name=libclang_rt.fuzzer-"$(uname -m)".a)" ;;
+    llvm-14) command -v llvm-symbolizer-14 ;;
     lib*-dev) pkg-config --exists "${1%-dev}" ;;
     *) command -v "$1" ;;
     esac >/dev/null 2>&1

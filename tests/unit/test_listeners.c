@@ -74,18 +74,21 @@ static void each_session_tells_its_own_listener_of_new_plans(void **state) {
     weft_session_free(quiet);
 }
 
-static void planning_can_be_cancelled_and_is_not_lost(void **state) {
+static void a_cancellation_ends_planning_at_any_step(void **state) {
     (void)state;
-    Diary diary = {.stop = "optimizing"};
-    weft_session *session = open_adder(heard_by(&diary, OPTIONS(NULL)));
+    static const char *const steps[] = {"lowering", "optimizing", "placing", "weights: 3/4"};
     weft_binding x = {"x", filled_rows(2, 0)}, y = {"y"};
-    expect_status(weft_session_run(session, &x, 1, &y, 1, NULL), WEFT_CANCELLED, "cancelled");
-    assert_null(y.tensor);
-    diary.text[0] = '\0';
-    expect_adds(session);
-    assert_string_equal(diary.text, "");
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        Diary diary = {.stop = steps[i]};
+        weft_session *session = open_adder(heard_by(&diary, OPTIONS(NULL)));
+        expect_status(weft_session_run(session, &x, 1, &y, 1, NULL), WEFT_CANCELLED,
+                      "the run was cancelled");
+        assert_null(y.tensor);
+        assert_string_equal(strchr(strstr(diary.text, steps[i]), '\n'), "\n");
+        expect_adds(session);
+        weft_session_free(session);
+    }
     weft_tensor_free(x.tensor);
-    weft_session_free(session);
 }
 
 typedef struct {
@@ -174,7 +177,7 @@ static void quantizing_and_comparing_count_batches(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_session_tells_its_own_listener_of_new_plans),
-        cmocka_unit_test(planning_can_be_cancelled_and_is_not_lost),
+        cmocka_unit_test(a_cancellation_ends_planning_at_any_step),
         cmocka_unit_test(a_callback_that_calls_its_session_is_refused),
         cmocka_unit_test(quantizing_and_comparing_count_batches),
     };
