@@ -75,11 +75,16 @@ const char *dtype_short_name(DType dtype) {
     return info(dtype)->short_name;
 }
 
+/* A string view is wider than a Number, and is never passed as one. */
+static size_t number_bytes(size_t size) {
+    return size < sizeof(uint64_t) ? size : sizeof(uint64_t);
+}
+
 /* Elements are little-endian, as in ONNX files and on every processor that weft runs on. */
 Number element_get(DType dtype, const void *data, int64_t index) {
     size_t size = dtype_size(dtype);
     uint64_t bits = 0;
-    memcpy(&bits, (const char *)data + (size_t)index * size, size);
+    memcpy(&bits, (const char *)data + (size_t)index * size, number_bytes(size));
     switch (dtype) {
     case DTYPE_F16:
         return (Number){.real = f16_to_float((uint16_t)bits)};
@@ -110,7 +115,7 @@ void element_set(DType dtype, void *data, int64_t index, Number number) {
     else if (dtype == DTYPE_BOOL)
         bits = bits != 0;
     size_t size = dtype_size(dtype);
-    memcpy((char *)data + (size_t)index * size, &bits, size);
+    memcpy((char *)data + (size_t)index * size, &bits, number_bytes(size));
 }
 
 double element_real(DType dtype, const void *data, int64_t index) {

@@ -94,8 +94,10 @@ def silero(use: Callable[[uses.Run, int], None], *batches: int) -> Model:
     return Model("silero-vad", files.copy_silero, use, batches)
 
 
-def ultralytics(folder: str, architecture: str, **settings: object) -> Model:
-    write = partial(files.write_ultralytics, architecture, **settings)
+def ultralytics(folder: str, architecture: str, **settings: int) -> Model:
+    def write(into: Path) -> None:
+        files.write_ultralytics(architecture, into, **settings)
+
     return Model(folder, write, uses.detect_in_noise, detections=uses.ultralytics_detections)
 
 

@@ -98,7 +98,9 @@ def movement(count: int) -> Iterator[str]:
 def constants(count: int) -> Iterator[str]:
     steps = chain(count, ["$ = Sin(@)", "$ = MatMul(@, v0)", "$ = Transpose(@)"])
     for step in steps:
-        yield step.replace("Identity(x)", "Tile(eye, twice)").replace("y = Identity", "c = Identity")
+        yield step.replace("Identity(x)", "Tile(eye, twice)").replace(
+            "y = Identity", "c = Identity"
+        )
     yield "s = ReduceSum(c) y = Add(x, s)"
 
 

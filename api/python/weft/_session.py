@@ -202,7 +202,8 @@ class InferenceSession(Engine):
 
     def cancel(self) -> None:
         """Makes the run in progress raise CancelledError, and returns when it has stopped."""
-        for handle in list(self._handles.values()) or [self._handle]:
+        _native.check(self._handle)
+        for handle in list(self._handles.values()):
             _native.session_cancel(handle, None)
 
     def close(self) -> None:
