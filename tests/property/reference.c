@@ -39,6 +39,27 @@ static bool take_branch(Reference *outer, const Node *node, Error *error) {
     return true;
 }
 
+/* The generator's loops collect nothing. */
+static bool repeat_body(Reference *outer, const Node *node, Error *error) {
+    const Graph *body = node->attrs.branch[0];
+    Tensor *state = take_memory(outer->arena, node->input_count, sizeof *state);
+    for (int i = 0; i < node->input_count; i++)
+        state[i] = outer->tensors[node->inputs[i]->id];
+    while (*(const bool *)state[0].data) {
+        Reference inner = {body, outer->arena, outer->real,
+                           take_memory(outer->arena, body->value_count, sizeof(Tensor))};
+        for (int i = 0; i < body->input_count; i++)
+            reference_feed(&inner, body->inputs[i], state[1 + i]);
+        if (!reference_advance(&inner, error))
+            return false;
+        for (int i = 0; i < body->output_count; i++)
+            state[i] = inner.tensors[body->outputs[i]->id];
+    }
+    for (int i = 0; i < node->output_count; i++)
+        reference_feed(outer, &node->outputs[i], state[1 + i]);
+    return true;
+}
+
 /* Runs a copy of the node that has the real sizes. */
 static bool run_kernel(Reference *reference, const Node *node, Error *error) {
     Arena *arena = reference->arena;
@@ -92,6 +113,8 @@ static bool evaluate(Reference *reference, const Node *node, Error *error) {
         return true;
     case OP_IF:
         return take_branch(reference, node, error);
+    case OP_LOOP:
+        return repeat_body(reference, node, error);
     default:
         return run_kernel(reference, node, error);
     }

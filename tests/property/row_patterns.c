@@ -346,6 +346,31 @@ static Item branch_on_batch(Generator *g, Item x) {
     return along(g, x, mixes ? x.axis : NO_AXIS, branch(g, condition, x.value, false));
 }
 
+/* Carries x and the trips that are left, and captures the first x. */
+static Graph *loop_body(Generator *g, const Value *first) {
+    Builder b;
+    builder_start(&b, g->b->unit, g->b->error);
+    b.origins = g->b->origins;
+    Value *x = b_input(&b, NULL, DTYPE_F32, shape_of(first));
+    Value *left = b_input(&b, NULL, DTYPE_I64, (Shape){0});
+    Value *captured = b_input(&b, NULL, DTYPE_F32, shape_of(first));
+    left = b_with(&b, FN_SUB, left, 1);
+    b_output(&b, b_unary(&b, FN_NOT, b_with(&b, FN_LESS, left, 1)));
+    b_output(&b, b_unary(&b, FN_TANH, b_binary(&b, FN_ADD, x, captured)));
+    b_output(&b, left);
+    return builder_finish(&b);
+}
+
+/* None to three trips. */
+static Item repeat(Generator *g, Item x) {
+    Builder *b = g->b;
+    Value *trips = b_index(b, random_between(g->random, 0, 3));
+    Value *begins = b_unary(b, FN_NOT, b_with(b, FN_LESS, trips, 1));
+    Attrs attrs = {.branch = {loop_body(g, x.value)}, .carried = 2};
+    Node *loop = b_node(b, OP_LOOP, &attrs, (Value *[]){begins, x.value, trips, x.value}, 4);
+    return loop ? with_value(x, loop->outputs) : no_item;
+}
+
 const PatternRow row_patterns[] = {
     {"rows_input", rows_input, 1},
     {"rows_by_nonzero", rows_by_nonzero, 2},
@@ -364,5 +389,6 @@ const PatternRow row_patterns[] = {
     {"each_sample", each_sample, 1},
     {"rows_of_each_sample", rows_of_each_sample, 1},
     {"branch_on_batch", branch_on_batch, 1},
+    {"repeat", repeat, 1},
     {0},
 };

@@ -93,7 +93,8 @@ static void inputs_broadcast(void **state) {
             for (int axis = 0; axis < shape.rank; axis++)
                 shape.dim[axis] = lengths[random_between(0, COUNT_OF(lengths) - 1)];
         } while (shape_elements(&shape) > 40000);
-        check_broadcast(round % 2 ? DTYPE_F32 : dtypes[random_between(2, COUNT_OF(dtypes) - 1)],
+        /* Bool and the narrow type have no arithmetic. */
+        check_broadcast(round % 2 ? DTYPE_F32 : dtypes[random_between(2, COUNT_OF(dtypes) - 2)],
                         shape);
     }
 }

@@ -21,6 +21,8 @@ static const RowModel targets = {"cases/targets/model", "targets", 6, 0.99F};
 static const RowModel rois = {"cases/rois/model", "proposals", 5, 30};
 /* y = Squeeze(rows), without axes. */
 static const RowModel squeezed = {"unit/squeezed", "rows", 2, 1};
+/* y = MaxPool(all the rows as one line), with auto_pad, which needs the length. */
+static const RowModel pooled = {"unit/pooled", "rows", 2, 1};
 
 typedef struct {
     const RowModel *model;
@@ -184,27 +186,32 @@ static void a_bad_index_keeps_its_message(void **state) {
     weft_model_free(model);
 }
 
-static void assert_a_plan_for_each(const RowModel *row_model, int pictures_step) {
+static void assert_plans_for_six_counts(const RowModel *row_model, int pictures_step, int plans) {
     weft_model *model = load(row_model);
     weft_session *session = open_session(model, "cpu:0,cpu:1");
     Random random = {3};
     for (int i = 0; i < 6; i++)
         assert_ok(run_and_compare(session, model,
                                   make_batch(row_model, 2 + i * pictures_step, 6 - i, &random)));
-    assert_int_equal(statistic(session, "plans_built"), 6);
+    assert_int_equal(statistic(session, "plans_built"), plans);
     weft_session_free(session);
     weft_model_free(model);
 }
 
 static void the_batch_size_stays_static(void **state) {
     (void)state;
-    assert_a_plan_for_each(&rois, 1);
+    assert_plans_for_six_counts(&rois, 1, 6);
+}
+
+static void a_model_that_needs_the_count_gets_it(void **state) {
+    (void)state;
+    assert_plans_for_six_counts(&pooled, 0, 6);
 }
 
 /* Squeeze without axes gives another rank for one row. */
-static void a_model_that_needs_the_count_gets_it(void **state) {
+static void a_count_that_changes_a_rank_gets_its_own_plan(void **state) {
     (void)state;
-    assert_a_plan_for_each(&squeezed, 0);
+    assert_plans_for_six_counts(&squeezed, 0, 4);
 }
 
 static void axes_that_moved_together_share_a_leaf_while_they_do(void **state) {
@@ -266,6 +273,7 @@ int main(void) {
         cmocka_unit_test(a_bad_index_keeps_its_message),
         cmocka_unit_test(the_batch_size_stays_static),
         cmocka_unit_test(a_model_that_needs_the_count_gets_it),
+        cmocka_unit_test(a_count_that_changes_a_rank_gets_its_own_plan),
         cmocka_unit_test(axes_that_moved_together_share_a_leaf_while_they_do),
         cmocka_unit_test(picture_sizes_and_sequence_lengths_are_costly),
     };
