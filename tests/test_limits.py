@@ -168,7 +168,10 @@ def test_many_constants_that_are_needed_at_one_time(tmp_path):
 def test_the_timeout_ends_folding(tmp_path, use):
     """For a weight and for a shape. Either would fail with another message if it went on."""
     steps = " ".join(f"v{n + 1} = MatMul(v{n}, v0)" for n in range(1000))
-    nodes = f"v0 = ConstantOfShape(n) {steps} r = Reshape(v1000, flat) g = Gather(r, bad) {use}"
+    start = (
+        "zeros = ConstantOfShape(n) v0 = EyeLike(zeros)"  # products of zeros would be simplified
+    )
+    nodes = f"{start} {steps} r = Reshape(v1000, flat) g = Gather(r, bad) {use}"
     model = simple(nodes, {"n": [1024, 1024], "flat": [-1], "bad": [2**30]})
     said = refusal(tmp_path, model, "--timeout", "0.05", "--threads", 1)
     assert said == "weft: the run did not end within the timeout of 0.05 s\n"

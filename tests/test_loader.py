@@ -171,13 +171,13 @@ def test_one_message_lists_all_that_is_missing(tmp_path):
             b = com.acme.Blend(a)
             c = Cast<to = 14>(b)
             d = Cast<to = 9>(c)
-            y = If(d) <then_branch = t () => (float r) { r = RandomNormalLike(x) },
-                       else_branch = e () => (float r) { r = Bernoulli(x) }>
+            y = If(d) <then_branch = t () => (float r) { r = ImageDecoder(x) },
+                       else_branch = e () => (float r) { r = RegexFullMatch(x) }>
         }"""
     )
     message = refusal(model, tmp_path)
     assert "Blend (domain com.acme, opset 3, 2 nodes)" in message
-    assert "RandomNormalLike (opset 21), Bernoulli (opset 21)" in message
+    assert "ImageDecoder (opset 21), RegexFullMatch (opset 21)" in message
     assert "complex64" in message
 
 

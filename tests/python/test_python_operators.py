@@ -190,8 +190,9 @@ def test_only_weights_after_it_can_be_trained():
 
 def test_on_simulated_gpus_the_plan_shows_the_copies(simulator):
     script("""
-        import re
+        import os, re
         from test_python_operators import W, assert_close, check_picker, sandwich
+        del os.environ["CUDA_VISIBLE_DEVICES"]  # conftest has hidden them
         x = random(7, 6)
         session = weft.InferenceSession(sandwich(), devices="cuda:0,cuda:1", verify=True)
         for x in random(7, 6), random(7, 6, seed=1), random(7, 6, seed=2):

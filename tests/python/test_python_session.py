@@ -240,7 +240,7 @@ def test_a_failure_has_its_class_and_message(source, options, error, message):
         (None, FEED | {"z": [1]}, weft.BadInputError, 'no input "z"'),
         (["z"], FEED, weft.BadInputError, 'no output "z"'),
         (None, FEED | {"k": np.array([1.0])}, weft.BadInputError, "float64.*expects int64"),
-        (None, FEED | {"k": np.array(["a"])}, weft.BadInputError, 'input "k".*<U1'),
+        (None, FEED | {"k": np.array(["a"])}, weft.BadInputError, 'input "k" is string.*int64'),
         (None, FEED | {"k": None}, weft.BadInputError, 'input "k".*NoneType'),
         (None, FEED | {"k": [1.5]}, weft.BadInputError, 'input "k".*fit int64'),
         (None, FEED | {"k": [[1], [1, 2]]}, weft.BadInputError, 'input "k"'),
