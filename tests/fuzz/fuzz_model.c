@@ -8,7 +8,7 @@
 #include <string.h>
 #include <weft.h>
 
-enum { MOST_PORTS = 32, MOST_AXES = 16, LARGEST_INPUT = 1 << 16 };
+enum { MOST_PORTS = 32, MOST_AXES = 16, MOST_ITEMS = 3, LARGEST_INPUT = 1 << 16 };
 
 typedef struct {
     const weft_model *model;
@@ -30,8 +30,18 @@ static weft_status checked(weft_status status) {
 
 /* ---- Inputs ---- */
 
+static void fill_with_words(Trial *trial, weft_tensor *tensor) {
+    static const weft_string words[] = {
+        {NULL, 0},    {"a", 1},    {"1", 1},      {"-2.5e300", 8},         {" a  b c ", 8},
+        {"a,,b.", 5}, {"a\0b", 3}, {"monday", 6}, {"\xC8\xBA\xC3\x9F", 4}, {"\xFF\xC3", 2},
+    };
+    weft_string *strings = weft_tensor_data(tensor);
+    for (size_t i = 0; i < weft_tensor_bytes(tensor) / sizeof *strings; i++)
+        strings[i] = words[choose(trial, COUNT_OF(words))];
+}
+
 /* Small numbers pass for indices and sizes. Wild ones are any bits at all. */
-static void fill(Trial *trial, weft_tensor *tensor) {
+static void fill_with_numbers(Trial *trial, weft_tensor *tensor) {
     DType dtype = (DType)weft_tensor_type(tensor);
     uint8_t *data = weft_tensor_data(tensor);
     size_t bytes = weft_tensor_bytes(tensor), size = weft_type_size(weft_tensor_type(tensor));
@@ -50,8 +60,8 @@ static void free_inputs(Trial *trial) {
         weft_tensor_free(trial->inputs[--trial->input_count].tensor);
 }
 
-/* Every open axis gets the same length. */
-static bool make_input(Trial *trial, const weft_port *port, int64_t open_length) {
+/* Every open axis gets the same length. Null if it would be large. */
+static weft_tensor *make_tensor(Trial *trial, const weft_port *port, int64_t open_length) {
     int64_t rank = weft_port_rank(port) < 0 ? choose(trial, 4) : weft_port_rank(port);
     int64_t dims[MOST_AXES];
     double elements = 1;
@@ -63,10 +73,34 @@ static bool make_input(Trial *trial, const weft_port *port, int64_t open_length)
     weft_tensor *tensor = NULL;
     if (rank > MOST_AXES || elements > LARGEST_INPUT ||
         checked(weft_tensor_create(weft_port_type(port), (size_t)rank, dims, &tensor)))
-        return false;
-    fill(trial, tensor);
-    trial->inputs[trial->input_count++] = (weft_binding){weft_port_name(port), tensor};
-    return true;
+        return NULL;
+    (weft_port_type(port) == WEFT_STRING ? fill_with_words : fill_with_numbers)(trial, tensor);
+    return tensor;
+}
+
+/* Only the longest has items of unlike shapes. */
+static weft_tensor *make_sequence(Trial *trial, const weft_port *port, int64_t open_length) {
+    weft_tensor *items[MOST_ITEMS], *sequence = NULL;
+    size_t wanted = (size_t)choose(trial, MOST_ITEMS + 1), count = 0;
+    for (; count < wanted; count++) {
+        items[count] = make_tensor(trial, port, open_length + (count == MOST_ITEMS - 1));
+        if (!items[count])
+            break;
+    }
+    checked(weft_sequence_create(items, count, &sequence));
+    while (count > 0)
+        weft_tensor_free(items[--count]);
+    return sequence;
+}
+
+static bool make_input(Trial *trial, const weft_port *port, int64_t open_length) {
+    if (weft_port_is_optional(port) && choose(trial, 3) == 0)
+        return true;
+    weft_tensor *tensor =
+        (weft_port_is_sequence(port) ? make_sequence : make_tensor)(trial, port, open_length);
+    if (tensor)
+        trial->inputs[trial->input_count++] = (weft_binding){weft_port_name(port), tensor};
+    return tensor != NULL;
 }
 
 static bool make_inputs(Trial *trial, int64_t open_length) {
@@ -87,7 +121,59 @@ static bool has_open_axis(const weft_model *model) {
     return false;
 }
 
+/* ---- An operator of the program's own, in the place of Celu ---- */
+
+/* It copies its input. With an attribute, the first length is left open. */
+static weft_status infer_copy(void *context, weft_call *call) {
+    (void)context;
+    const weft_tensor *x = weft_call_input(call, 0);
+    if (!x)
+        return weft_fail(WEFT_BAD_MODEL, "expected an input");
+    int64_t dims[MOST_AXES] = {0};
+    for (size_t axis = 0; axis < weft_tensor_rank(x); axis++)
+        dims[axis] = weft_tensor_dims(x)[axis];
+    const char *name = weft_call_attribute_name(call, 0);
+    if (name && weft_call_attribute(call, name))
+        dims[0] = -1;
+    return weft_call_declare_output(call, 0, weft_tensor_type(x), weft_tensor_rank(x), dims);
+}
+
+static weft_status compute_copy(void *context, weft_call *call) {
+    (void)context;
+    const weft_tensor *x = weft_call_input(call, 0);
+    weft_tensor *y = NULL;
+    weft_status status = weft_call_output(call, 0, weft_tensor_dims(x), &y);
+    if (status == WEFT_OK && weft_tensor_bytes(x) > 0)
+        memcpy(weft_tensor_data(y), weft_tensor_data(x), weft_tensor_bytes(x));
+    return status;
+}
+
+/* Null if the bytes are no model. */
+static weft_model *load(const uint8_t *data, size_t size) {
+    static const weft_operator copy = {sizeof copy, "", "Celu", NULL, infer_copy, compute_copy};
+    weft_model *loaded = NULL, *extended = NULL;
+    if (checked(weft_model_load_memory(&(weft_file){"fuzzed", data, size}, 1, NULL, &loaded)) ||
+        size % 2 == 0)
+        return loaded;
+    checked(weft_model_with_operator(loaded, &copy, &extended));
+    weft_model_free(loaded);
+    return extended;
+}
+
 /* ---- Runs ---- */
+
+/* Reads where the result ends, so that ASan sees one that is shorter than it claims. */
+static void read_and_free(weft_tensor *result) {
+    for (int64_t i = 0; i < weft_sequence_length(result); i++) {
+        weft_tensor *item = NULL;
+        checked(weft_sequence_item(result, (size_t)i, &item));
+        read_and_free(item);
+    }
+    const volatile char *data = weft_tensor_data(result);
+    if (weft_tensor_bytes(result) > 0)
+        (void)data[weft_tensor_bytes(result) - 1];
+    weft_tensor_free(result);
+}
 
 static weft_status run(const Trial *trial, weft_session *session) {
     weft_binding outputs[MOST_PORTS];
@@ -97,7 +183,7 @@ static weft_status run(const Trial *trial, weft_session *session) {
     weft_status status =
         checked(weft_session_run(session, trial->inputs, trial->input_count, outputs, count, NULL));
     for (size_t i = 0; i < count; i++)
-        weft_tensor_free(outputs[i].tensor);
+        read_and_free(outputs[i].tensor);
     return status;
 }
 
@@ -152,8 +238,8 @@ static void run_on_two_devices(Trial *trial) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    weft_model *model = NULL;
-    if (checked(weft_model_load_memory(&(weft_file){"fuzzed", data, size}, 1, NULL, &model)))
+    weft_model *model = load(data, size);
+    if (!model)
         return 0;
     Hash hash = {0};
     hash_bytes(&hash, data, size);

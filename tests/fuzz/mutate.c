@@ -135,7 +135,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
         change_opset,   rewire_input,   rewire_input,     change_operator,  insert_node,
         expose_value,   graft_donor,    freeze_input,     thaw_initializer, change_element,
         change_element, change_element, reshape_tensor,   reshape_input,    reshape_input,
-        change_length,  change_length,  change_type,
+        change_length,  change_length,  change_type,      enclose_node,
     };
     enum { TRIES = 6, ONE_IN_BYTES = 24 };
     size_t made = 0;

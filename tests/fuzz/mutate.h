@@ -50,7 +50,7 @@ Mutation change_field, borrow_field, change_attribute, borrow_attribute, change_
 
 /* mutate_graph.c */
 Mutation rewire_input, change_operator, insert_node, expose_value, graft_donor, freeze_input,
-    thaw_initializer;
+    thaw_initializer, enclose_node;
 
 /* mutate_tensors.c */
 Mutation change_element, reshape_tensor, reshape_input, change_length, change_type;

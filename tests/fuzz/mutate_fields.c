@@ -30,10 +30,10 @@ static uint32_t presence(Field field) {
 }
 
 static size_t element_count(Field field) {
-    if (is_list(field))
-        return *(size_t *)field.quantifier;
-    return field.quantifier ? *(uint32_t *)field.quantifier == presence(field)
-                            : *(void **)field.member != NULL;
+    if (!field.quantifier)
+        return *(void **)field.member != NULL;
+    return is_list(field) ? *(size_t *)field.quantifier
+                          : *(uint32_t *)field.quantifier == presence(field);
 }
 
 static char *draw_element(Mutator *m, Field field) {

@@ -157,6 +157,22 @@ void graft_donor(Mutator *m) {
 
 /* ---- Between inputs and initializers ---- */
 
+/* It is a scalar until the caller adds to the shape that this gives. */
+static Onnx__TensorShapeProto *add_input(Mutator *m, Onnx__GraphProto *graph, char *name,
+                                         int32_t element_type) {
+    Onnx__TypeProto__Tensor *type = NEW_MESSAGE(m, type_proto__tensor);
+    type->has_elem_type = true;
+    type->elem_type = element_type;
+    type->shape = NEW_MESSAGE(m, tensor_shape_proto);
+    Onnx__ValueInfoProto *input = NEW_MESSAGE(m, value_info_proto);
+    input->name = name;
+    input->type = NEW_MESSAGE(m, type_proto);
+    input->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    input->type->tensor_type = type;
+    APPEND(m, graph, input, input);
+    return type->shape;
+}
+
 void freeze_input(Mutator *m) {
     Onnx__GraphProto *graph = m->own.model->graph;
     size_t index = draw(m, graph->n_input);
@@ -185,21 +201,70 @@ void thaw_initializer(Mutator *m) {
         return;
     size_t index = draw(m, graph->n_initializer);
     const Onnx__TensorProto *tensor = graph->initializer[index];
-    Onnx__TypeProto__Tensor *type = NEW_MESSAGE(m, type_proto__tensor);
-    type->has_elem_type = true;
-    type->elem_type = tensor->data_type;
-    type->shape = NEW_MESSAGE(m, tensor_shape_proto);
+    Onnx__TensorShapeProto *shape = add_input(m, graph, tensor->name, tensor->data_type);
     for (size_t axis = 0; axis < tensor->n_dims; axis++) {
         Onnx__TensorShapeProto__Dimension *dim = NEW_MESSAGE(m, tensor_shape_proto__dimension);
         dim->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
         dim->dim_value = tensor->dims[axis];
-        APPEND(m, type->shape, dim, dim);
+        APPEND(m, shape, dim, dim);
     }
-    Onnx__ValueInfoProto *input = NEW_MESSAGE(m, value_info_proto);
-    input->name = tensor->name;
-    input->type = NEW_MESSAGE(m, type_proto);
-    input->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    input->type->tensor_type = type;
-    APPEND(m, graph, input, input);
     list_remove(m, &graph->initializer, &graph->n_initializer, sizeof(void *), index);
+}
+
+/* ---- Into subgraphs ---- */
+
+static Onnx__GraphProto *add_subgraph(Mutator *m, Onnx__NodeProto *owner, char *name) {
+    Onnx__AttributeProto *attribute = NEW_MESSAGE(m, attribute_proto);
+    attribute->name = name;
+    attribute->has_type = true;
+    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__GRAPH;
+    attribute->g = NEW_MESSAGE(m, graph_proto);
+    APPEND(m, owner, attribute, attribute);
+    return attribute->g;
+}
+
+/* The other branch gives some earlier value. */
+static void make_branch(Mutator *m, Onnx__NodeProto *owner, Onnx__NodeProto *node, char *other) {
+    owner->op_type = "If";
+    add_input(m, m->own.model->graph, owner->input[0], WEFT_BOOL);
+    Onnx__GraphProto *taken = add_subgraph(m, owner, "then_branch");
+    APPEND(m, taken, node, node);
+    add_output(m, taken, node->output[0]);
+    add_output(m, add_subgraph(m, owner, "else_branch"), other);
+}
+
+/* The node's result is collected, or is its first input in the next trip. */
+static void make_loop(Mutator *m, Onnx__NodeProto *owner, Onnx__NodeProto *node) {
+    owner->op_type = "Loop";
+    add_input(m, m->own.model->graph, owner->input[0], WEFT_INT64);
+    APPEND(m, owner, input, "");
+    Onnx__GraphProto *body = add_subgraph(m, owner, "body");
+    add_input(m, body, new_name(m), WEFT_INT64);
+    add_input(m, body, new_name(m), WEFT_BOOL);
+    if (draw(m, 2)) {
+        APPEND(m, owner, input, node->input[0]);
+        Onnx__ValueInfoProto *state = NEW_MESSAGE(m, value_info_proto);
+        state->name = node->input[0] = new_name(m);
+        APPEND(m, body, input, state);
+    }
+    APPEND(m, body, node, node);
+    add_output(m, body, body->input[1]->name);
+    add_output(m, body, node->output[0]);
+}
+
+/* A new input of the model says whether, or how often, the node runs. */
+void enclose_node(Mutator *m) {
+    Onnx__GraphProto *graph = DRAW_MESSAGE(m, &m->own, graph_proto);
+    size_t position = draw(m, graph->n_node);
+    Onnx__NodeProto *node = graph->n_node ? graph->node[position] : NULL;
+    if (!node || node->n_input == 0 || node->n_output == 0)
+        return;
+    Onnx__NodeProto *owner = graph->node[position] = NEW_MESSAGE(m, node_proto);
+    APPEND(m, owner, input, new_name(m));
+    APPEND(m, owner, output, node->output[0]);
+    node->output[0] = new_name(m);
+    if (draw(m, 3))
+        make_loop(m, owner, node);
+    else
+        make_branch(m, owner, node, draw(m, 2) ? node->input[0] : draw_value(m, graph, position));
 }

@@ -17,6 +17,16 @@ static bool is_plain(int32_t type) {
     return bits_of(type) >= 8 && dtype_size((DType)type) > 0;
 }
 
+static void refill_strings(Mutator *m, Onnx__TensorProto *tensor, size_t count) {
+    static char *const words[] = {"", "a", "1", "-2.5", "a b"};
+    tensor->n_string_data = count;
+    tensor->string_data = ARENA_NEW(&m->arena, ProtobufCBinaryData, count);
+    for (size_t i = 0; i < count; i++) {
+        char *word = DRAW_FROM(m, words);
+        tensor->string_data[i] = (ProtobufCBinaryData){strlen(word), (uint8_t *)word};
+    }
+}
+
 static void refill_from(Mutator *m, Onnx__TensorProto *tensor, int32_t old_type) {
     double elements = 1;
     for (size_t axis = 0; axis < tensor->n_dims; axis++)
@@ -36,6 +46,7 @@ static void refill_from(Mutator *m, Onnx__TensorProto *tensor, int32_t old_type)
     tensor->has_raw_data = true;
     tensor->raw_data = (ProtobufCBinaryData){bytes, data};
     tensor->n_float_data = tensor->n_int32_data = tensor->n_int64_data = 0;
+    refill_strings(m, tensor, tensor->data_type == DTYPE_STRING ? (size_t)elements : 0);
 }
 
 void refill_tensor(Mutator *m, Onnx__TensorProto *tensor) {
