@@ -119,7 +119,8 @@ static bool call_function(const Run *run, const Step *step, Arena *scratch, Erro
             return false;
         Tensor *output = &frame.outputs[i];
         *output = real_tensor(run, &node->outputs[i], step->writes[i]);
-        memset(output->data, 0, tensor_bytes(output));
+        if (output->data)
+            memset(output->data, 0, tensor_bytes(output));
     }
     return node->attrs.host->kernel(node->attrs.host->context, &frame);
 }

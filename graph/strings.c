@@ -66,8 +66,9 @@ bool strings_add(Strings *strings, String string, StringId *id, Error *error) {
     char *copy = make_room(strings) ? arena_array(&strings->arena, 1, string.size + 1) : NULL;
     if (!copy)
         return FAIL_MEMORY(error);
-    strings->entries[strings->count] =
-        (StringEntry){*id, {memcpy(copy, string.data, string.size), string.size}};
+    if (string.data)
+        memcpy(copy, string.data, string.size);
+    strings->entries[strings->count] = (StringEntry){*id, {copy, string.size}};
     *slot_of(strings, *id) = ++strings->count;
     return true;
 }

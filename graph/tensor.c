@@ -134,7 +134,7 @@ double element_real(DType dtype, const void *data, int64_t index) {
 static int64_t saturate(DType dtype, double real) {
     bool is_signed = dtype_is(dtype_carrier(dtype), FAMILY_SIGNED);
     int value_bits = dtype_bits(dtype) - is_signed;
-    if (isnan(real) || value_bits <= 0)
+    if (isnan(real) || value_bits <= 0 || value_bits > 64)
         return 0;
     uint64_t largest = UINT64_MAX >> (64 - value_bits);
     double limit = ldexp(1, value_bits);

@@ -33,7 +33,7 @@ typedef struct {
 } Scores;
 
 /* The result as [B, S, H*E]. Asking for the scores takes slower steps. */
-Value *attend(Lowering *l, const Heads *heads, Scores *scores);
+Value *attend(Lowering *l, const Heads *given, Scores *scores);
 
 /* Turns the first 2 * pairs features of each head. The tables are [B or 1, S, pairs]. */
 Value *rotate(Lowering *l, Value *x, Value *cosines, Value *sines, Dim pairs, bool interleaved);

@@ -139,8 +139,10 @@ static void exchange(Summer *s, Sum *const *sums, int count) {
     Builder *b = &s->rw.b;
     Value *terms[MAX_DEVICES];
     int term_count = 0;
-    for (DeviceSet rest = sums[0]->senders; rest; rest &= rest - 1)
-        terms[term_count++] = join_subtotals(s, sums, count, first_device(rest));
+    DeviceSet senders = sums[0]->senders; /* never empty */
+    do
+        terms[term_count++] = join_subtotals(s, sums, count, first_device(senders));
+    while (senders &= senders - 1);
     for (DeviceSet rest = sums[0]->receivers; rest && !b->failed; rest &= rest - 1) {
         serve(b, first_device(rest), STATE_REPLICATED);
         Value *whole = terms[0];

@@ -46,7 +46,8 @@ static Value *lower_det(Lowering *l) {
         rest = eliminate(b, rest, &determinant);
     if (order == 1)
         determinant = b_multiply(b, determinant, rest);
-    return b_cast(b, b_remove_axes(b, determinant, 3U << (shape.rank - 2)), dtype_of(x));
+    shape.rank -= 2;
+    return b_cast(b, b_reshape(b, determinant, shape), dtype_of(x));
 }
 
 const Operator determinant_operators[] = {

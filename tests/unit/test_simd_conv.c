@@ -287,9 +287,10 @@ static void winograd_leaves_infinity_and_nan_in_their_windows(void **state) {
     (void)state;
     KernelCheck check = conv_call((Conv){1, {12, 16}, 1, 16, 17, square(3, 1, 1)}, DTYPE_F32);
     check.input_count = CONTRACTION_INPUTS;
-    for (int i = 0; i < INPUT_BIAS; i++)
-        check.inputs[i] = random_tensor(DTYPE_F32, check.inputs[i].shape);
-    float *x = check.inputs[INPUT_DATA].data;
+    Tensor data = random_tensor(DTYPE_F32, check.inputs[INPUT_DATA].shape);
+    check.inputs[INPUT_DATA] = data;
+    check.inputs[INPUT_WEIGHT] = random_tensor(DTYPE_F32, check.inputs[INPUT_WEIGHT].shape);
+    float *x = data.data;
     x[0] = INFINITY;
     x[(3 * 16 + 8) * 16 + 5] = -INFINITY;
     x[(8 * 16 + 12) * 16 + 15] = NAN;
