@@ -231,6 +231,8 @@ struct Plan {
     int *size_devices; /* by size: the device of the outermost node that defines it, else HOST */
     int64_t start;     /* of the latest traced run */
     const Destination *destinations; /* of the next run; may be null */
+    size_t output_bytes;             /* that the run in progress has allocated for the caller */
+    size_t host_room;                /* what was available when those first grew large */
 
     /* Across ranks; see meetings.c. The root block keeps only this rank's steps. */
     Peers *peers; /* null in one process */

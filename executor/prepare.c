@@ -1,10 +1,11 @@
 /* Prepares kernels: once for static shapes, and before each run of a step with run-time sizes. */
 #include "executor/plan.h"
+#include "kernels/cpu/ram.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { SMALLEST_SLOT = 1024, LOCAL_OPERANDS = 12 };
+enum { SMALLEST_SLOT = 1024, LOCAL_OPERANDS = 12, LARGE_OUTPUTS = 256 << 20 };
 
 /* A node with the real sizes of the latest run. */
 typedef struct Resolved {
@@ -109,6 +110,31 @@ static bool reserve_result(Plan *plan, Block *block, Storage *storage, size_t by
     return true;
 }
 
+/* No memory limit covers the outputs. The system grants more than it has, and ends the process that
+ * then fills it. */
+static bool allocate_output(Plan *plan, Storage *storage, size_t bytes, Error *error) {
+    size_t total = plan->output_bytes + bytes;
+    if (plan->output_bytes < LARGE_OUTPUTS)
+        plan->host_room = total < LARGE_OUTPUTS ? SIZE_MAX : cpu_available_memory();
+    if (total <= plan->host_room)
+        storage->memory = buffer_allocate_recurring(bytes > 0 ? bytes : 1);
+    if (storage->memory) {
+        plan->output_bytes = total;
+        return true;
+    }
+    if (total > plan->host_room)
+        error_set(error, STATUS_NO_MEMORY,
+                  "with its result the outputs take %s, but the host has %s available",
+                  byte_text(total).text, byte_text(plan->host_room).text);
+    else
+        error_set(error, STATUS_NO_MEMORY, "out of memory for an output of %s",
+                  byte_text(bytes).text);
+    const Node *maker = plan->root.graph->outputs[storage->index]->node;
+    while (op_descriptor(maker->op)->flags & OP_IS_MOVE)
+        maker = maker->inputs[0]->node;
+    return fail_at_node(error, maker);
+}
+
 bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, Error *error) {
     if (storage->kind == STORAGE_SLOT)
         return slot_reserve(plan->executor, storage->slot, bucket_capacity(bytes), error);
@@ -121,10 +147,10 @@ bool storage_reserve(Plan *plan, Block *block, Storage *storage, size_t bytes, E
     if (storage->memory) /* each shard of an output asks for the whole */
         return true;
     Destination given = plan_destination(plan, storage->index);
-    storage->memory = given.memory && bytes <= given.bytes
-                          ? given.memory
-                          : buffer_allocate_recurring(bytes > 0 ? bytes : 1);
-    return storage->memory || FAIL_MEMORY(error);
+    if (!given.memory || bytes > given.bytes)
+        return allocate_output(plan, storage, bytes, error);
+    storage->memory = given.memory;
+    return true;
 }
 
 static bool reserve_if_unknown(Plan *plan, Block *block, View view, size_t bytes, Error *error) {

@@ -380,6 +380,7 @@ static bool run_root(Plan *plan, const Type *types, const void *const *inputs, T
         watch_resume(plan->executor->watch);
     if (trace)
         plan->start = monotonic_time();
+    plan->output_bytes = 0;
     if (!take_inputs(plan, types, inputs, error))
         return plan->peers && peers_agree(plan->peers, TOPIC_STEPS, false, error);
     bool ok =

@@ -80,7 +80,7 @@ static weft_tensor *make_tensor(Trial *trial, const weft_port *port, int64_t ope
 
 /* Only the longest has items of unlike shapes. */
 static weft_tensor *make_sequence(Trial *trial, const weft_port *port, int64_t open_length) {
-    weft_tensor *items[MOST_ITEMS], *sequence = NULL;
+    weft_tensor *items[MOST_ITEMS] = {0}, *sequence = NULL;
     size_t wanted = (size_t)choose(trial, MOST_ITEMS + 1), count = 0;
     for (; count < wanted; count++) {
         items[count] = make_tensor(trial, port, open_length + (count == MOST_ITEMS - 1));

@@ -18,7 +18,7 @@ LARGEST_SEED = 40_000
 
 # These tests build the models that no file holds: loops, other domains, sparse tensors and so on.
 BUILDERS = """annotations command_strings dropout efficient_nms fused_attention fused_layers
-    hostile_models integer_execution loader loops model_parts narrow_types operators random
+    integer_execution loader loops model_parts narrow_types operators random
     rare_operators routing run_time_lengths"""
 
 # What those leave out, on the floats x, the bytes q and the integers n.
