@@ -24,6 +24,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 WEFT = Path(os.environ.get("WEFT", ROOT / "build" / "weft")).absolute()
 HANG_SECONDS = 300
+NOT_ABOUT_THREADS = """annotations command_arrays command_files command_manual command_strings
+    command_usage compare efficient_nms fused_attention fused_layers hostile_models inspect
+    inspect_page limits loader model_parts narrow_types operators quantize_file rare_operators
+    scale training_choice training_labels"""
 
 # By default a sanitizer exits with 1, which would pass for the command's own report of bad input.
 for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
@@ -40,6 +44,16 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 def pytest_sessionstart():
     if not WEFT.is_file():
         raise pytest.UsageError(f"{WEFT} does not exist: build it, or set WEFT to the command")
+
+
+def pytest_collection_modifyitems(items):
+    """TSan is slow, so it is spent on the tests of devices, streams, training and data loading."""
+    if b"__tsan_init" not in WEFT.read_bytes():
+        return
+    reason = "under TSan the unit tests and ONNX's node tests cover what this does with threads"
+    for item in items:
+        if item.path.stem.removeprefix("test_") in NOT_ABOUT_THREADS.split():
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def mpirun(ranks):

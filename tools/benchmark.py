@@ -110,6 +110,42 @@ def against_one_device(options: argparse.Namespace, name: str, scratch: Path) ->
     )
 
 
+def against_one_stream(options: argparse.Namespace, name: str, scratch: Path) -> Comparison:
+    model, file = zoo.model_file(options.zoo, name), scratch / "inputs.npz"
+    zoo.write_inputs(file, name, options.batch, options.tokens)
+    job = options.weft, model, file, "cpu", options.threads
+    return Comparison(
+        lambda runs: time_weft(*job, runs, "--streams", str(options.threads)),
+        lambda runs: time_weft(*job, runs, "--streams", "1"),
+    )
+
+
+def first_results(options: argparse.Namespace, name: str, scratch: Path) -> Comparison:
+    """weft's whole process, beside only the creation of a session and its first run."""
+    model, file = zoo.model_file(options.zoo, name), scratch / "inputs.npz"
+    inputs = zoo.write_inputs(file, name, options.batch, options.tokens)
+
+    def median_of(work: Callable[[], object], runs: int) -> float:
+        times = []
+        for _ in range(runs):
+            start = time.perf_counter()
+            kept = work()  # a session's end does not count
+            times.append(time.perf_counter() - start)
+            del kept
+        return 1000 * statistics.median(times)
+
+    def start_onnxruntime() -> object:
+        session = reference_session(model, options.threads)
+        session.run(None, inputs)
+        return session
+
+    arguments = "run", model, "-i", file, "--devices", "cpu", "--threads", options.threads
+    return Comparison(
+        partial(median_of, partial(run_weft, options.weft, *arguments)),
+        partial(median_of, start_onnxruntime),
+    )
+
+
 def measure(comparison: Comparison, rounds: int, runs: int | None) -> list[str]:
     """The table's cells: both times, then the ratio of speeds and its range."""
     if runs is None:
@@ -156,7 +192,7 @@ def processor() -> str:
 
 def print_conditions(options: argparse.Namespace) -> None:
     versions = run_weft(options.weft, "--version").strip()
-    if not options.scaling and not options.pipeline:
+    if not (options.scaling or options.pipeline or options.streams):
         versions += f", ONNX Runtime {onnxruntime.__version__}"
     print(f"{processor()}; {platform.system()} {platform.machine()}; {versions}.")
     print(f"Batch {options.batch}, {options.threads} threads in all, {options.rounds} rounds.\n")
@@ -188,6 +224,14 @@ def parse_options() -> argparse.Namespace:
         help="time a pipeline of two stages on cpu:0,cpu:1 beside one such device",
     )
     mode.add_argument(
+        "--streams", action="store_true", help="time a stream for each thread beside one stream"
+    )
+    mode.add_argument(
+        "--start-up",
+        action="store_true",
+        help="time a whole `weft run` beside ONNX Runtime's creation of a session and first run",
+    )
+    mode.add_argument(
         "--int8",
         action="store_true",
         help="quantize with weft and with ONNX Runtime, and time each file in weft, beside ONNX "
@@ -216,6 +260,10 @@ def main() -> None:
         compare, titles = against_processes, ("Two devices, ms", "Two processes, ms")
     elif options.pipeline:
         compare, titles = against_one_device, ("Two stages, ms", "One device, ms")
+    elif options.streams:
+        compare, titles = against_one_stream, ("Several streams, ms", "One stream, ms")
+    elif options.start_up:
+        compare, titles = first_results, ("weft, ms", "ONNX Runtime, ms")
     else:
         compare, titles = against_onnxruntime, ("weft, ms", "ONNX Runtime, ms")
     print_heading("Model", *titles, "Speed ratio", "Range")

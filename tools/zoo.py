@@ -3,8 +3,9 @@
 Run as a script, this writes FOLDER/NAME.onnx, unless it is there already, and FOLDER/NAME.npz with
 inputs. Every model but Faster R-CNN has a dynamic batch.
 
-Needs onnx and numpy. Each model imports what else it needs: minilm huggingface_hub; mobilenetv2
-and faster-rcnn torch and torchvision; resnet50-trained torch, timm, pillow and scikit-image.
+Needs onnx and numpy. Each model imports what else it needs: minilm huggingface_hub; mobilenetv2,
+googlenet and faster-rcnn torch and torchvision; vit-b16 timm; resnet50-trained timm, pillow and
+scikit-image.
 """
 
 import argparse
@@ -72,6 +73,24 @@ def write_mobilenetv2(path: Path) -> None:
     model = torchvision.models.mobilenet_v2()
     detectors.calibrate_batch_norms(model, IMAGENET_SIDE)
     export_classifier(model, path)
+
+
+def write_googlenet(path: Path) -> None:
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    model = torchvision.models.googlenet(aux_logits=False, init_weights=True)
+    detectors.calibrate_batch_norms(model, IMAGENET_SIDE)
+    export_classifier(model, path)
+
+
+def write_vit(path: Path) -> None:
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    export_classifier(timm.create_model("vit_base_patch16_224"), path)
 
 
 def write_minilm(path: Path) -> None:
@@ -143,6 +162,8 @@ MODELS = {
     "minilm": Model(write_minilm, sentences, takes_tokens=True),
     "mobilenetv2": Model(write_mobilenetv2, partial(noise, IMAGENET_SIDE)),
     "yolov7": Model(partial(write_network, networks.yolov7), partial(noise, 640)),
+    "vit-b16": Model(write_vit, partial(noise, IMAGENET_SIDE)),
+    "googlenet": Model(write_googlenet, partial(noise, IMAGENET_SIDE)),
     "resnet50-trained": Model(write_trained_resnet50, photographs),
     "yolov7-tiny-nms": Model(
         partial(write_network, detectors.yolov7_tiny_with_nms),

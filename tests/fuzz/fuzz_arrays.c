@@ -10,10 +10,21 @@
 
 enum { MOST_ARRAYS = 8 };
 
+static bool are_same_bytes(const void *a, size_t a_size, const void *b, size_t b_size) {
+    return a_size == b_size && (a_size == 0 || memcmp(a, b, a_size) == 0);
+}
+
 static bool are_equal(const weft_tensor *a, const weft_tensor *b) {
     size_t bytes = weft_tensor_bytes(a);
-    return weft_tensor_type(a) == weft_tensor_type(b) && bytes == weft_tensor_bytes(b) &&
-           (bytes == 0 || memcmp(weft_tensor_data(a), weft_tensor_data(b), bytes) == 0);
+    if (weft_tensor_type(a) != weft_tensor_type(b) || bytes != weft_tensor_bytes(b))
+        return false;
+    if (weft_tensor_type(a) != WEFT_STRING)
+        return are_same_bytes(weft_tensor_data(a), bytes, weft_tensor_data(b), bytes);
+    const weft_string *x = weft_tensor_data(a), *y = weft_tensor_data(b);
+    for (size_t i = 0; i < bytes / sizeof *x; i++)
+        if (!are_same_bytes(x[i].data, x[i].size, y[i].data, y[i].size))
+            return false;
+    return true;
 }
 
 static void compare_range(StoredArray *array, const weft_tensor *whole, SampleRange range) {
