@@ -55,10 +55,11 @@ def output_of(*command: str | int | float | Path, folder: Path | None = None) ->
 def convert_for_ncnn(model: Path, inputs: zoo.Tensors, folder: Path) -> Path:
     """pnnx writes beside its input, so it gets a link."""
     (folder / "model.onnx").symlink_to(model.absolute())
-    types = {"float32": "f32", "int64": "i64"}
-    shapes = [f"{[1, *x.shape[1:]]}{types[x.dtype.name]}".replace(" ", "") for x in inputs.values()]
+    files = [f"sample{index}.npy" for index in range(len(inputs))]
+    for file, array in zip(files, inputs.values(), strict=True):
+        np.save(folder / file, array[:1])
     pnnx = str(importlib.metadata.distribution("pnnx").locate_file("pnnx/pnnx"))
-    output_of(pnnx, "model.onnx", f"inputshape={','.join(shapes)}", "fp16=0", folder=folder)
+    output_of(pnnx, "model.onnx", f"input={','.join(files)}", "fp16=0", folder=folder)
     return folder / "model.ncnn.param"
 
 

@@ -107,13 +107,31 @@ static bool run_agrees(Case *c, Trial *trial, Disturbance disturbance, const Ten
            outputs_agree(outputs, expected, trial->graph->output_count, rounded, &c->error);
 }
 
+/* Such a graph rightly refuses data that gives it fewer rows. */
+static bool slices_fixed_rows(const Graph *graph) {
+    for (int i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        for (int axis = 0; node->op == OP_SLICE && axis < node->outputs->type.shape.rank; axis++)
+            if (!dim_is_static(node->inputs[0]->type.shape.dim[axis]) &&
+                dim_is_static(node->outputs->type.shape.dim[axis]))
+                return true;
+    }
+    return false;
+}
+
 /* Changes the run-time sizes, and leaves no right results for a faulty graph to pass on. */
 static bool run_on_zeros(Case *c, Trial trial) {
     Problem zeros = c->problem;
     for (int i = 0; i < zeros.graph->input_count; i++)
         zeros.data[i] = take_memory(&c->unit->arena, (int64_t)type_bytes(&zeros.types[i]), 1);
     trial.problem = &zeros;
-    return trial_run(&trial, undisturbed, &c->error) != NULL;
+    Error error;
+    error_clear(&error);
+    if (trial_run(&trial, undisturbed, &error) ||
+        (error.status == STATUS_BAD_INPUT && slices_fixed_rows(zeros.graph)))
+        return true;
+    c->error = error;
+    return false;
 }
 
 /* The run with delays comes first, while no earlier results lie in the devices' memory. */
