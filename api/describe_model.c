@@ -23,8 +23,7 @@ static bool imagine_tensor(const Port *port, Tensor *tensor) {
         fixed &= port->dim[axis] >= 0;
         tensor->shape.dim[axis] = port->dim[axis] >= 0 ? port->dim[axis] : 1;
     }
-    Error ignored;
-    return fixed && shape_check(&tensor->shape, &ignored);
+    return fixed;
 }
 
 /* Of a batch for a model that is fixed at another size, one part counts. */
@@ -61,6 +60,8 @@ static bool bind_some_inputs(const Model *model, const weft_binding *inputs, siz
         if (is_given(&model->inputs[i], all, total))
             continue;
         open[i] = !imagine_tensor(&model->inputs[i], &imagined[i].tensor);
+        if (!shape_check(&imagined[i].tensor.shape, error))
+            return FAIL_IN(error, "input \"%s\"", model->inputs[i].name);
         all[total++] = (weft_binding){model->inputs[i].name, &imagined[i]};
     }
     if (!bind_inputs(model, all, total, false, feed, error))

@@ -412,3 +412,9 @@ def test_each_run_draws_anew_and_a_new_session_repeats_the_draws():
     first = draws(devices="cpu")
     np.testing.assert_array_equal(draws(devices="cpu:0,cpu:1"), first)
     assert len(np.unique([first, draws(devices="cpu", seed=1)])) > 0.99 * 2 * first.size
+
+
+def test_describing_an_input_that_is_declared_past_the_limit():
+    model = weft.Model(identity(shape=f"[3,{2**61 - 1},5]"))
+    with pytest.raises(weft.BadInputError, match='input "x": the shape .* is past the limit'):
+        model.describe()
