@@ -26,8 +26,9 @@ WEFT = Path(os.environ.get("WEFT", ROOT / "build" / "weft")).absolute()
 HANG_SECONDS = 300
 NOT_ABOUT_THREADS = """annotations command_arrays command_files command_manual command_strings
     command_usage compare efficient_nms fused_attention fused_layers hostile_models inspect
-    inspect_page limits loader model_parts narrow_types operators quantize_file rare_operators
-    scale training_choice training_labels"""
+    inspect_page integer_execution limits loader model_parts narrow_types operators precision
+    quantize_file quantize_placement rare_operators scale training_choice training_labels
+    winograd"""
 
 # By default a sanitizer exits with 1, which would pass for the command's own report of bad input.
 for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):

@@ -2,7 +2,7 @@
 
 By default it runs a sample of each of ONNX's sets. With WEFT_SWEEP=1 it runs all, and `pytest -s`
 prints the counts. A case that fails must be listed with its reason, and one that is listed must
-fail: in tests/node/expected_failures.txt, or for the other sets in backend_failures.txt.
+fail: in tests/node/expected_failures.txt, or in backend_failures.txt.
 """
 
 import importlib
@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import unittest
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -34,10 +33,10 @@ SETS = {
 SMALLEST_LIGHT_MODEL = "test_squeezenet"
 
 
-def listed_reasons(name):
-    here = Path(__file__).with_name("backend_failures.txt")
-    file = ROOT / "tests/node/expected_failures.txt" if name == "node" else here
-    lines = (line for line in file.read_text().splitlines() if line and not line.startswith("#"))
+def listed_reasons():
+    files = "tests/node/expected_failures.txt", "tests/python/backend_failures.txt"
+    text = "\n".join((ROOT / file).read_text() for file in files)
+    lines = (line for line in text.splitlines() if line and not line.startswith("#"))
     return dict(line.split(None, 1) for line in lines)
 
 
@@ -64,7 +63,7 @@ def failure_of(case_class, name):
         getattr(case_class(f"{name}_cpu"), f"{name}_cpu")()
     except AssertionError as error:
         return f"wrong values: {error}"
-    except (weft.Error, unittest.SkipTest) as error:
+    except (weft.Error, unittest.SkipTest, TypeError) as error:
         return str(error)
     return None
 
@@ -77,7 +76,7 @@ def test_onnx_runner(cases, name, tmp_path, monkeypatch):
     case_class = classes[f"OnnxBackend{kind}ModelTest"]
     names = [case.removesuffix("_cpu") for case in dir(case_class) if case.endswith("_cpu")]
     chosen = names if SWEEP else names[::stride] if stride else [SMALLEST_LIGHT_MODEL]
-    reasons = listed_reasons(name)
+    reasons = listed_reasons()
     failures = {case: failure_of(case_class, case) for case in chosen}
     passed = sum(failure is None for failure in failures.values())
     print(f"\n{name} on {devices}: {passed} of {len(chosen)} passed; the set has {len(names)}")

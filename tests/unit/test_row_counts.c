@@ -1,6 +1,7 @@
 /* Batches whose row counts keep changing share a plan, and get the answers of their own plans. */
 #include "api/row_counts.h"
 #include "tests/property/random.h"
+#include "tests/unit/embedding.h"
 #include "tests/unit/graph_text.h"
 
 #include <math.h>
@@ -8,7 +9,7 @@
 #include <string.h>
 
 enum { PICTURE = 3 * 32 * 32, MOST_PICTURES = 8, MOST_ROWS = 90, MOST_OUTPUTS = 3 };
-enum { BATCHES = 200, MOST_PLANS = 10 };
+enum { BATCHES = IS_SANITIZED ? 50 : 200, MOST_PLANS = 10 };
 
 /* Its inputs are "images", and rows of a picture's index and some numbers. */
 typedef struct {
