@@ -218,7 +218,9 @@ def test_a_bad_index_before_a_sum_gets_the_message_of_one_device(
     expected = weft(*run, "--devices", "cpu", status=1).stderr.splitlines()
     assert own_lines(weft(*run, "--devices", devices, status=1, ranks=ranks).stderr) == expected
     counted = counters()
-    assert (counted["ncclAllReduce"], counted["ncclCommAbort"]) == (2, 0)
+    assert counted["ncclCommAbort"] == 0
+    # When one rank has exited with 1, mpirun may kill the other before it writes its counters.
+    assert counted["ncclAllReduce"] in ((1, 2) if ranks else (2,))
 
 
 LATE = "the run did not end within the timeout of 2 s: "
