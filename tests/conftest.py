@@ -24,11 +24,8 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 WEFT = Path(os.environ.get("WEFT", ROOT / "build" / "weft")).absolute()
 HANG_SECONDS = 300
-NOT_ABOUT_THREADS = """annotations command_arrays command_files command_manual command_strings
-    command_usage compare efficient_nms fused_attention fused_layers hostile_models inspect
-    inspect_page integer_execution limits loader model_parts narrow_types operators precision
-    quantize_file quantize_placement rare_operators scale training_choice training_labels
-    winograd"""
+ABOUT_THREADS = """back_end cases command_data command_pictures command_train detector dropout loops
+    nccl placements profile random rebatch routing run_time_lengths stop_at_nan training"""
 
 # By default a sanitizer exits with 1, which would pass for the command's own report of bad input.
 for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
@@ -49,11 +46,11 @@ def pytest_sessionstart():
 
 def pytest_collection_modifyitems(items):
     """TSan is slow, so it is spent on the tests of devices, streams, training and data loading."""
-    if b"__tsan_init" not in WEFT.read_bytes():
+    if b"__tsan_init" not in WEFT.read_bytes() or "WEFT_SWEEP" in os.environ:
         return
-    reason = "under TSan the unit tests and ONNX's node tests cover what this does with threads"
+    reason = "under TSan this runs only with WEFT_SWEEP=1, for time's sake"
     for item in items:
-        if item.path.stem.removeprefix("test_") in NOT_ABOUT_THREADS.split():
+        if item.path.stem.removeprefix("test_") not in ABOUT_THREADS.split():
             item.add_marker(pytest.mark.skip(reason=reason))
 
 

@@ -38,7 +38,8 @@ say "Running the unit tests and ONNX's node tests"
 "${launcher[@]}" ctest --test-dir "$folder" --parallel "$jobs" --timeout 900 --no-tests=error \
     --output-on-failure || failed+=(CTest)
 say "Running the end-to-end tests"
-WEFT=$PWD/$folder/weft "${launcher[@]}" .venv/bin/pytest --quiet -ra --numprocesses "$jobs" \
+# One more process than cores, since many tests wait for a time-out or for mpirun.
+WEFT=$PWD/$folder/weft "${launcher[@]}" .venv/bin/pytest --quiet -ra --numprocesses $((jobs + 1)) \
     --dist worksteal tests || failed+=(pytest)
 
 ((${#failed[@]} == 0)) || die "tests failed in: ${failed[*]}"
