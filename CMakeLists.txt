@@ -51,8 +51,10 @@ if(WEFT_WERROR)
   add_compile_options(-Werror)
 endif()
 if(WEFT_SANITIZE)
-  # Reports need only the lines, and the places of variables are slow to work out.
-  add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # Reports need only the lines, and the places of variables are slow to work out. -O2 would take
+  # longer to compile than it saves in the tests.
+  add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+                      $<$<CONFIG:Release>:-O1>)
   add_link_options(-fsanitize=${WEFT_SANITIZE})
 endif()
 if(WEFT_FUZZ)
@@ -78,6 +80,13 @@ function(weft_part name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_library(weft_${name} STATIC ${sources})
   target_include_directories(weft_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+endfunction()
+
+# For a part whose code runs only while a model is loaded or planned.
+function(weft_keep_small name)
+  if(NOT WEFT_SANITIZE)
+    target_compile_options(weft_${name} PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-Os>)
+  endif()
 endfunction()
 
 # Gives the target's users a folder with this header alone, since the names of its neighbours, such

@@ -5,6 +5,7 @@ A file that is compiled for several instruction sets is checked for the last, wh
 
 import argparse
 import json
+import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,8 @@ from pathlib import Path
 
 def write_database(build: Path, folder: str) -> None:
     commands = json.loads((build / "compile_commands.json").read_text())
+    for command in commands:  # Clang refuses GCC's flags for scheduling
+        command["command"] = re.sub(r" -fsched\S+", "", command["command"])
     last_of_each = {command["file"]: command for command in commands}
     Path(folder, "compile_commands.json").write_text(json.dumps(list(last_of_each.values())))
 

@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *name;
-    Pass *passes[5];
+    Pass *passes[6];
 } CompilerStage;
 
 static Graph *make_pieces(const Graph *graph, const PassOptions *options, Error *error) {
@@ -26,14 +26,14 @@ static const CompilerStage stages[] = {
     {"differentiate", {differentiate}},
     {"layout", {choose_layout, narrow_constants, simplify}},
     {"integers", {use_integers, split_phases, quantize_early}},
-    {"fold", {fold_into_weights}},
+    {"fold", {fold_into_weights, hoist_slices, stack_pools}},
     {"precision", {reduce_precision}},
     [STAGE_PLACE] = {"place", {make_pieces}},
     {"fuse", {emulate_precision, fuse_epilogues, fuse_maps}},
     [STAGE_ASSIGN] = {"assign", {assign_devices}},
     {"buckets", {sum_gradients}},
     /* A stage of a pipeline may now be on another kind of device than its piece began on. */
-    {"pack", {hold_variables, emulate_precision, pad_channels, pack_weights}},
+    {"pack", {hold_variables, emulate_precision, pad_channels, pack_weights, pair_convs}},
     {"recompute", {recompute}},
     {"plan"},
 };

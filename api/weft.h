@@ -389,8 +389,8 @@ WEFT_API weft_status weft_devices(char **text);
  *               Several are joined by commas, and a later one wins.
  *   configuration  The name of the model's multi-device configuration whose pipeline stages are
  *               followed, or "none". Default: the one whose number of devices is closest.
- *   isa         The CPU kernels' instruction set: "avx512vnni", "avx512", "avx2" or "generic".
- *               Default: the best that the processor has.
+ *   isa         The CPU kernels' instruction set: "avx512vnni", "avx512", "avx2", "neondot" or
+ *               "generic". Default: the best that the processor has.
  *   no-winograd  "1" makes a CPU sum 3x3 convolutions plainly. That is slower, but equal windows
  *               then give equal bits wherever they lie in a picture.
  *   tune        "1" times cuDNN's best few engines for each layer, and keeps the fastest.

@@ -8,6 +8,8 @@ set(count 0)
 foreach(file ${FILES})
   file(READ ${ROOT}/${file} digits HEX)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
+  # Without indentation, which is a seventh of the bytes. The lines keep their numbers.
+  string(REGEX REPLACE "0x0a,(0x20,)+" "0x0a," bytes "${bytes}")
   string(APPEND arrays "static const unsigned char text_${count}[] = {${bytes}0};\n")
   string(APPEND paths "    \"${file}\",\n")
   string(APPEND texts "    (const char *)text_${count},\n")

@@ -18,6 +18,8 @@
 enum {
     /* Less work than this, in flops, takes no longer than waking another stream. */
     WORTH_A_STREAM = 100000,
+    /* With so much for each thread, a kernel keeps all of them busy. */
+    WORTH_A_THREAD = 4000000,
     /* How far that work is looked for along a chain. */
     LOOKAHEAD_STEPS = 32,
     /* How many steps on each device the order may run ahead of the graph's. The graph's order keeps
@@ -208,6 +210,13 @@ static bool follows_on(const Scheduler *scheduler, const Task *task, int stream)
     return false;
 }
 
+/* Two such kernels side by side would only take each other's threads and caches. */
+static bool fills_its_device(const Scheduler *scheduler, const Step *step) {
+    const Device *device = scheduler->planner->executor->devices[step->device];
+    return step->kind == STEP_LAUNCH && device->target->streams_share_threads &&
+           step->cost >= (double)device->threads * WORTH_A_THREAD;
+}
+
 static int choose_stream(const Scheduler *scheduler, const Task *task) {
     int device = task->step->device;
     int streams = scheduler->planner->executor->devices[device]->streams;
@@ -219,6 +228,8 @@ static int choose_stream(const Scheduler *scheduler, const Task *task) {
     if (scheduler->sums_gradients &&
         (is_gradient_sum(task->step) || follows_on(scheduler, task, streams)))
         return streams;
+    if (fills_its_device(scheduler, task->step))
+        return 0;
     const Task *chain = chain_input(scheduler, task);
     if (chain)
         return chain->step->stream;

@@ -40,6 +40,7 @@ static const Descriptor *const descriptors[OP_END] = {
     [OP_HISTOGRAM] = &histogram_descriptor,
     [OP_MATMUL] = &matmul_descriptor,
     [OP_CONV] = &conv_descriptor,
+    [OP_CONV_PAIR] = &conv_pair_descriptor,
     [OP_CONV_TRANSPOSE] = &conv_transpose_descriptor,
     [OP_INTEGER_MATMUL] = &integer_matmul_descriptor,
     [OP_INTEGER_CONV] = &integer_conv_descriptor,

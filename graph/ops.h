@@ -70,6 +70,10 @@ typedef enum {
     /* x [N, space..., C], g [N, space..., O] -> shaped [O, kernel..., C / groups]: the gradient of
      * conv by its weight, where g is that by its result. Of no samples it is zero. */
     OP_CONV_WEIGHT_GRADIENT,
+    /* x [N, H, W, C], w, bias?, residual?, pointwise weight [O, 1, 1, C], pointwise bias? -> y: a
+     * pointwise conv that ends in attrs.pointwise_epilogue, then a depthwise conv with the first
+     * inputs and all other attributes. Both weights are packed. Only Target.pairs asks for it. */
+    OP_CONV_PAIR,
     /* Matmul (without attrs.matmul.transpose_a) and conv on bytes, with a result of attrs.dtype.
      * See INTEGER_CONTRACTION_INPUTS. */
     OP_INTEGER_MATMUL,
@@ -158,6 +162,15 @@ typedef struct {
     int64_t size[MAX_SPATIAL_RANK], stride[MAX_SPATIAL_RANK], dilation[MAX_SPATIAL_RANK];
     int64_t pad_before[MAX_SPATIAL_RANK], pad_after[MAX_SPATIAL_RANK];
 } Window;
+
+/* Whether each output is made of the one pixel at its own place. */
+static inline bool window_is_pointwise(const Window *window) {
+    for (int axis = 0; axis < window->rank; axis++)
+        if (window->size[axis] != 1 || window->stride[axis] != 1 || window->pad_before[axis] != 0 ||
+            window->pad_after[axis] != 0)
+            return false;
+    return true;
+}
 
 typedef enum {
     POOL_MAX,
@@ -277,7 +290,10 @@ typedef struct {
         struct {
             Window window;
             int64_t groups;
-            Pool pool;
+            union {
+                Pool pool;
+                Epilogue pointwise_epilogue;
+            };
             Epilogue epilogue;
             struct {
                 bool transpose_a, transpose_b;
@@ -301,6 +317,8 @@ typedef struct {
 
 /* The inputs of matmul and conv. Both always have four, of which the last two may be absent. */
 enum { INPUT_DATA, INPUT_WEIGHT, INPUT_BIAS, INPUT_RESIDUAL, CONTRACTION_INPUTS };
+
+enum { INPUT_POINTWISE_WEIGHT = CONTRACTION_INPUTS, INPUT_POINTWISE_BIAS, CONV_PAIR_INPUTS };
 
 /* The further inputs of integer matmul and conv. The data and the weight are each int8 or uint8,
  * and all else may be absent: a zero point then counts as 0, and a step is skipped. Any input may
@@ -338,8 +356,13 @@ static inline bool is_control(Op op) {
 
 /* Whether its INPUT_WEIGHT may be packed. */
 static inline bool takes_weight(Op op) {
-    return op == OP_MATMUL || op == OP_CONV || op == OP_CONV_TRANSPOSE ||
+    return op == OP_MATMUL || op == OP_CONV || op == OP_CONV_TRANSPOSE || op == OP_CONV_PAIR ||
            is_integer_contraction(op);
+}
+
+static inline bool may_be_packed(Op op, int input) {
+    return input == INPUT_WEIGHT ? takes_weight(op)
+                                 : op == OP_CONV_PAIR && input == INPUT_POINTWISE_WEIGHT;
 }
 
 /* As in the text form: "conv", "AllReduce". */

@@ -9,6 +9,9 @@ typedef struct Target {
      * out. */
     bool reaches_host_memory;
 
+    /* Its streams run on the threads that also divide each kernel. */
+    bool streams_share_threads;
+
     /* It has fast kernels for float16 and bfloat16, which sum in float32. */
     bool computes_halves;
 
@@ -26,6 +29,10 @@ typedef struct Target {
      * answer depends on the weight and the attributes, never on the other operands' sizes, so that
      * one packed weight serves every plan. */
     bool (*packs)(const Node *node, Packing *packing);
+
+    /* Whether these two convs, which have the form of a conv_pair, are faster as one. Null if the
+     * back end has no such kernel. */
+    bool (*pairs)(const Node *pointwise, const Node *depthwise);
 
     /* Whether the node's kernel accepts a pitch (kernels/backend.h) on all its operands. */
     bool (*accepts_pitch)(const Node *node);

@@ -35,7 +35,7 @@ static bool verify_inputs(Verifier *v, const Node *node) {
         if (!moves && input->node->device != node->device)
             return BROKEN(v, "it is on device %d but reads input %d from device %d", node->device,
                           i, input->node->device);
-        if (input->type.packing.format && (!takes_weight(node->op) || i != INPUT_WEIGHT))
+        if (input->type.packing.format && !may_be_packed(node->op, i))
             return BROKEN(v, "input %d is packed", i);
         if (node->output_count > 0 && node->outputs[0].frozen && !input->frozen)
             return BROKEN(v, "it is frozen but input %d is not", i);

@@ -7,12 +7,22 @@ file(GLOB portable_sources CONFIGURE_DEPENDS portable/*.c)
 if(NOT WEFT_SANITIZE)
   set_source_files_properties(${portable_sources} PROPERTIES COMPILE_OPTIONS
                               "$<$<CONFIG:Release,RelWithDebInfo>:-O3>;-fno-trapping-math")
+  # These two have a loop for each type and function, which -O3 would also unroll.
+  set_source_files_properties(portable/convert.c portable/instruction.c PROPERTIES COMPILE_OPTIONS
+                              "-ftree-vectorize;-fno-trapping-math")
 endif()
 
 # The files of cpu/simd/ are compiled once for each instruction set. Nothing else gets these flags,
 # so the binary runs on any processor of its architecture.
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS cpu/simd/*.c)
 file(GLOB integer_sources CONFIGURE_DEPENDS cpu/simd/integer/*.c cpu/simd/kernels.c)
+
+# On x86 GCC leaves independent chains one after the other, further apart than a processor looks
+# ahead. These files have the long formulas, and want them interleaved.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT WEFT_SANITIZE)
+  set_source_files_properties(cpu/simd/tile.c cpu/simd/attention.c cpu/simd/integer/epilogue.c
+                              PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 
 function(weft_instruction_set name sources)
   string(TOUPPER ${name} macro)
@@ -33,6 +43,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   weft_instruction_set(avx512 simd_sources ${avx512_flags})
   # Only the integer kernels gain from VNNI. The others are those of avx512.
   weft_instruction_set(avx512vnni integer_sources ${avx512_flags} -mavx512vnni)
+else()
+  weft_instruction_set(neondot integer_sources -march=armv8.2-a+dotprod)
 endif()
 
 if(TARGET weft_cuda_headers)

@@ -1,2 +1,3 @@
 weft_part(passes *.c)
 target_link_libraries(weft_passes PUBLIC weft_graph)
+weft_keep_small(passes)

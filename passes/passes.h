@@ -88,6 +88,12 @@ bool all_compute_integers(const PassOptions *options);
 /* Folds batch norm, other per-channel arithmetic and zero padding into conv and matmul. */
 Pass fold_into_weights;
 
+/* Moves a slice before the products whose other rows nothing reads. */
+Pass hoist_slices;
+
+/* Takes each max pool of a pyramid from the next smaller one. */
+Pass stack_pools;
+
 /* Gives every node a device, cuts the work along the batch axis, and inserts the moves. */
 Pass place;
 
@@ -111,6 +117,9 @@ Pass pad_channels;
 
 /* Packs weights as each device's kernels want them. */
 Pass pack_weights;
+
+/* Joins a pointwise and a depthwise conv with packed weights, where the device wants that. */
+Pass pair_convs;
 
 /* The sum of the devices' work, less what the busiest has beyond `ratio` times the next one's. */
 double evenly_spread(const double *work, int device_count, double ratio);

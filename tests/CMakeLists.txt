@@ -28,9 +28,18 @@ foreach(function malloc calloc realloc aligned_alloc posix_memalign strdup aspri
   target_link_options(test_allocation_failures PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-add_subdirectory(fuzz)
+if(WEFT_TOOLS) # whose libraries the fuzzer of arrays needs
+  add_subdirectory(fuzz)
+endif()
 add_subdirectory(node)
 add_subdirectory(property)
+
+# What emulated/run builds.
+list(FILTER programs INCLUDE REGEX "/test_(simd|fast)_[^/]*$")
+list(TRANSFORM programs REPLACE "^.*/|\\.c$" "")
+add_custom_target(kernel_tests)
+add_dependencies(kernel_tests node_tests ${programs})
+
 if(TARGET weft_cuda_headers)
   add_subdirectory(cuda)
   # For the warnings and clang-tidy. The tests use the copy that cuda_sim/run builds.

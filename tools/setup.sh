@@ -36,6 +36,10 @@ is_present() {
     graphviz) command -v dot ;;
     openmpi-bin) command -v mpirun ;;
     libclang-rt-14-dev) test -e "$(clang-14 -print-file-name=libclang_rt.fuzzer-"$(uname -m)".a)" ;;
+    gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
+    libc6-dev-arm64-cross) echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E - ;;
+    qemu-user) command -v qemu-aarch64 ;;
+    libsimde-dev) echo '#include <simde/hedley.h>' | "${CC:-cc}" -E - ;;
     llvm-14) command -v llvm-symbolizer-14 ;;
     lib*-dev) pkg-config --exists "${1%-dev}" ;;
     *) command -v "$1" ;;
@@ -77,7 +81,7 @@ build() {
     shift 2
     say "Building in $folder/"
     mkdir -p "$folder"
-    if ! { cmake -S . -B "$folder" "$@" &&
+    if ! { cmake -S . -B "$folder" -DWEFT_WERROR="${WEFT_WERROR:-OFF}" "$@" &&
         cmake --build "$folder" --target "$target" --parallel "$jobs"; } >"$folder/build.log" 2>&1; then
         tail -n 100 "$folder/build.log" >&2
         die "the build failed; $folder/build.log has all of its output"

@@ -23,8 +23,8 @@ need_python_packages tests/requirements.txt
 
 folder=build${sanitizers:+-${sanitizers//,/-}}
 site_packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-build "$folder" all -DWEFT_TESTS=ON -DWEFT_WERROR="${WEFT_WERROR:-OFF}" \
-    -DWEFT_SANITIZE="$sanitizers" -DWEFT_PYTHON=ON -DPython3_EXECUTABLE="$PWD/.venv/bin/python" \
+build "$folder" all -DWEFT_TESTS=ON -DWEFT_SANITIZE="$sanitizers" \
+    -DWEFT_PYTHON=ON -DPython3_EXECUTABLE="$PWD/.venv/bin/python" \
     -DWEFT_ONNX_TEST_DATA="$site_packages/onnx/backend/test/data/node"
 
 # The sanitizers of GCC 12 and older cannot start under the address randomization of recent kernels.

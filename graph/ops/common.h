@@ -94,13 +94,14 @@ extern const Descriptor input_descriptor, constant_descriptor, parameter_descrip
     broadcast_descriptor, concat_descriptor, pad_descriptor, gather_descriptor, scatter_descriptor,
     gather_elements_descriptor, scatter_elements_descriptor, nonzero_descriptor, reduce_descriptor,
     arg_reduce_descriptor, scan_descriptor, top_k_descriptor, histogram_descriptor,
-    matmul_descriptor, conv_descriptor, conv_transpose_descriptor, integer_matmul_descriptor,
-    integer_conv_descriptor, conv_weight_gradient_descriptor, pool_adjoint_descriptor,
-    grid_sample_adjoint_descriptor, roi_align_adjoint_descriptor, pack_descriptor, pool_descriptor,
-    resize_descriptor, grid_sample_descriptor, roi_align_descriptor, softmax_descriptor,
-    normalize_descriptor, attention_descriptor, nms_descriptor, if_descriptor, loop_descriptor,
-    route_descriptor, device_scatter_descriptor, device_gather_descriptor,
-    device_all_gather_descriptor, device_all_reduce_descriptor, device_transfer_descriptor;
+    matmul_descriptor, conv_descriptor, conv_pair_descriptor, conv_transpose_descriptor,
+    integer_matmul_descriptor, integer_conv_descriptor, conv_weight_gradient_descriptor,
+    pool_adjoint_descriptor, grid_sample_adjoint_descriptor, roi_align_adjoint_descriptor,
+    pack_descriptor, pool_descriptor, resize_descriptor, grid_sample_descriptor,
+    roi_align_descriptor, softmax_descriptor, normalize_descriptor, attention_descriptor,
+    nms_descriptor, if_descriptor, loop_descriptor, route_descriptor, device_scatter_descriptor,
+    device_gather_descriptor, device_all_gather_descriptor, device_all_reduce_descriptor,
+    device_transfer_descriptor;
 
 extern const Descriptor host_call_descriptor;
 

@@ -177,6 +177,47 @@ const Descriptor conv_descriptor = {
     .flops = conv_flops,
 };
 
+static bool infer_conv_pair(const Inference *in) {
+    const Dim channels = in->attrs->groups;
+    const int64_t *size = in->attrs->window.size;
+    if (!has_input(in, INPUT_POINTWISE_WEIGHT) || !in->inputs[INPUT_WEIGHT].packing.format ||
+        !in->inputs[INPUT_POINTWISE_WEIGHT].packing.format)
+        return BAD_NODE(in, "a pair of convs needs two packed weights");
+    if (in->attrs->window.rank != 2 || window_is_pointwise(&in->attrs->window))
+        return BAD_NODE(in, "the second of a pair of convs needs a window over two axes");
+    Type operands[CONTRACTION_INPUTS];
+    for (int i = 0; i < CONTRACTION_INPUTS; i++)
+        operands[i] = in->inputs[i];
+    operands[INPUT_DATA].shape.dim[3] = channels;
+    Inference depthwise = *in;
+    depthwise.inputs = operands;
+    return expect_rank(in, INPUT_DATA, "the picture", 4) &&
+           expect_shape(in, INPUT_WEIGHT, "the weight", &SHAPE(channels, size[0], size[1], 1)) &&
+           expect_shape(in, INPUT_POINTWISE_WEIGHT, "the pointwise weight",
+                        &SHAPE(channels, 1, 1, input_shape(in, INPUT_DATA)->dim[3])) &&
+           expect_shape(in, INPUT_POINTWISE_BIAS, "the pointwise bias", &SHAPE(channels)) &&
+           infer_conv(&depthwise);
+}
+
+static double conv_pair_flops(const Node *node) {
+    return 2 * input_elements(node) * (double)node->attrs.groups + conv_flops(node);
+}
+
+const Descriptor conv_pair_descriptor = {
+    .name = "conv_pair",
+    .summary = "a pointwise and a depthwise convolution, joined through the cache",
+    .required_inputs = 2,
+    .input_count = CONV_PAIR_INPUTS,
+    .output_count = 1,
+    .fields = FIELDS(
+        WINDOW_FIELDS, FIELD("groups", FIELD_INT64, groups), EPILOGUE_FIELDS,
+        FIELD("pointwise_activation", FIELD_FN, pointwise_epilogue.activation),
+        ARRAY_FIELD("pointwise_arguments", FIELD_FLOAT, pointwise_epilogue.argument, LENGTH_PAIR)),
+    .infer = infer_conv_pair,
+    .axes = conv_axes,
+    .flops = conv_pair_flops,
+};
+
 static bool infer_conv_weight_gradient(const Inference *in) {
     Type operands[CONTRACTION_INPUTS] = {in->inputs[0], {.dtype = in->inputs[0].dtype}};
     operands[INPUT_WEIGHT].shape = in->attrs->shape;

@@ -55,7 +55,7 @@ typedef struct {
 } InstructionSet;
 
 extern const InstructionSet instruction_set_avx512vnni, instruction_set_avx512,
-    instruction_set_avx2, instruction_set_generic;
+    instruction_set_avx2, instruction_set_neondot, instruction_set_generic;
 
 /* Null for an operator that has no kernel. */
 const CpuKernelType *portable_kernel(Op op);

@@ -29,6 +29,12 @@ static void write_float_mode(FloatMode mode) {
 
 #elif defined(__aarch64__)
 
+#include <sys/auxv.h>
+
+static bool has_neondot(void) {
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+}
+
 enum { DEFAULT_FLOAT_MODE = 0, STATUS_FLAGS = 0 };
 
 static FloatMode read_float_mode(void) {
@@ -54,6 +60,8 @@ static const struct {
     {&instruction_set_avx512vnni, has_avx512vnni},
     {&instruction_set_avx512, has_avx512},
     {&instruction_set_avx2, has_avx2},
+#else
+    {&instruction_set_neondot, has_neondot},
 #endif
     {&instruction_set_generic, NULL},
 };

@@ -35,8 +35,8 @@ void census_add_work(Census *census, const Graph *placed, const int64_t *real, b
 
 /* Passes make the others. */
 static bool can_be_lowered_to(Op op) {
-    return op != OP_SOURCE && op != OP_PACK && op != OP_ROUTE && op != OP_HISTOGRAM &&
-           op != OP_HOST_CALL && op != OP_VARIABLE && op != OP_STORE &&
+    return op != OP_SOURCE && op != OP_PACK && op != OP_CONV_PAIR && op != OP_ROUTE &&
+           op != OP_HISTOGRAM && op != OP_HOST_CALL && op != OP_VARIABLE && op != OP_STORE &&
            op != OP_CONV_WEIGHT_GRADIENT && !(op_descriptor(op)->flags & OP_IS_MOVE);
 }
 

@@ -6,12 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INSTRUCTION_SETS = 4, MOST_THREADS = 3, GUARD_BYTES = 256 };
+/* The sets after the first FLOAT_SETS have only their integer products to themselves. */
+enum { INSTRUCTION_SETS = 5, FLOAT_SETS = 3, MOST_THREADS = 3, GUARD_BYTES = 256 };
 
 /* All ones make a NaN, which shows if a kernel computes with what lies between its rows. */
 enum { GUARD = 0xff };
 
-const char *const instruction_set_names[] = {"generic", "avx2", "avx512", "avx512vnni", NULL};
+const char *const instruction_set_names[] = {"generic",    "avx2",    "avx512",
+                                             "avx512vnni", "neondot", NULL};
 
 static Device *devices[INSTRUCTION_SETS][MOST_THREADS];
 
@@ -197,8 +199,11 @@ static const Node *lone_node(const KernelCheck *check, LoneNode *lone) {
 static void *pack_weight(const KernelCheck *check, Way way, Operand *weight) {
     LoneNode lone;
     Attrs attrs = {0};
+    const Node *node = lone_node(check, &lone);
+    if (check->op == OP_CONV_PAIR) /* whose weights are packed for convs */
+        lone.node.op = OP_CONV;
     if (!check->pack_weight || way.portable ||
-        !device_for(way.isa, 1)->target->packs(lone_node(check, &lone), &attrs.pack))
+        !device_for(way.isa, 1)->target->packs(node, &attrs.pack))
         return NULL;
     weight->pitch = operand_row(weight);
     Operand plain = *weight;
@@ -208,6 +213,13 @@ static void *pack_weight(const KernelCheck *check, Way way, Operand *weight) {
     const void *data = check->inputs[INPUT_WEIGHT].data;
     launch(check, way, &(Call){OP_PACK, &attrs, 1, 1, &plain, weight}, &data, packed);
     return packed;
+}
+
+static void *pack_pointwise_weight(const KernelCheck *pair, Way way, Operand *weight) {
+    KernelCheck conv = *pair;
+    conv.attrs.groups = 1;
+    conv.inputs[INPUT_WEIGHT] = pair->inputs[INPUT_POINTWISE_WEIGHT];
+    return pack_weight(&conv, way, weight);
 }
 
 /* Returns the dense result, which the caller frees. */
@@ -224,6 +236,10 @@ static void *compute(const KernelCheck *check, Way way) {
     void *packed = pack_weight(check, way, &operands[INPUT_WEIGHT]);
     if (packed)
         inputs[INPUT_WEIGHT] = packed;
+    void *pointwise = NULL;
+    if (check->op == OP_CONV_PAIR)
+        inputs[INPUT_POINTWISE_WEIGHT] = pointwise =
+            pack_pointwise_weight(check, way, &operands[INPUT_POINTWISE_WEIGHT]);
 
     Placed output = place(&check->output, (way.pitched >> count) & 1, false);
     Call call = {check->op, &check->attrs, count, 1, operands, &output.operand};
@@ -233,6 +249,7 @@ static void *compute(const KernelCheck *check, Way way) {
         FAIL_CHECK(check, way, "a byte outside the output was written");
     free(output.block);
     buffer_free(packed);
+    buffer_free(pointwise);
     for (int i = 0; i < count; i++)
         free(placed[i].block);
     return result;
@@ -332,8 +349,8 @@ void check_kernel(const KernelCheck *check) {
     if (!check->output.data)
         filled.output.data = compute(&filled, (Way){.threads = 1, .portable = true});
 
-    /* The last has only its integer products to itself. */
-    for (int isa = 0; isa < INSTRUCTION_SETS - !is_integer_contraction(check->op); isa++)
+    for (int isa = 0; isa < (is_integer_contraction(check->op) ? INSTRUCTION_SETS : FLOAT_SETS);
+         isa++)
         if (device_for(isa, 1))
             check_instruction_set(&filled, isa);
 

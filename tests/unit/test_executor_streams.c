@@ -63,6 +63,16 @@ static void the_critical_path_keeps_its_stream(void **state) {
     rig_close(&rig);
 }
 
+static void kernels_that_fill_the_threads_share_a_stream(void **state) {
+    (void)state;
+    Rig rig;
+    rig_open(&rig, 1, 4);
+    Diamond d = plan_diamond(&rig, 1 << 22);
+    assert_int_equal(count_waits(d.plan), 0);
+    plan_free(d.plan);
+    rig_close(&rig);
+}
+
 static void a_cheap_branch_takes_no_stream(void **state) {
     (void)state;
     Rig rig;
@@ -283,6 +293,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gives_the_same_on_any_number_of_streams),
         cmocka_unit_test(the_critical_path_keeps_its_stream),
+        cmocka_unit_test(kernels_that_fill_the_threads_share_a_stream),
         cmocka_unit_test(a_cheap_branch_takes_no_stream),
         cmocka_unit_test(one_stream_keeps_the_order_of_the_graph),
         cmocka_unit_test(a_wait_that_another_implies_is_dropped),

@@ -46,6 +46,7 @@ static void every_differentiable_operator_has_a_rule(void **state) {
         [OP_POOL_ADJOINT] = true,
         [OP_GRID_SAMPLE_ADJOINT] = true,
         [OP_ROI_ALIGN_ADJOINT] = true,
+        [OP_CONV_PAIR] = true,
         [OP_PACK] = true,
         [OP_ROUTE] = true,
     };

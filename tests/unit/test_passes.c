@@ -87,6 +87,8 @@ static const struct {
     {"phases", split_phases},
     {"early", quantize_early},
     {"fold", fold_into_weights},
+    {"hoist", hoist_slices},
+    {"pools", stack_pools},
     {"fp16", fp16},
     {"backward", backward},
     {"tf32", tf32},

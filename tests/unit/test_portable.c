@@ -426,6 +426,7 @@ static void every_operator_has_a_kernel(void **state) {
         [OP_IF] = true,
         [OP_LOOP] = true,
         [OP_HOST_CALL] = true,
+        [OP_CONV_PAIR] = true,
         [OP_PACK] = true,
         [OP_DEVICE_SCATTER] = true,
         [OP_DEVICE_GATHER] = true,

@@ -217,6 +217,17 @@ static void every_tile_shape(void **state) {
     }
 }
 
+/* Depthwise windows of three taps across have microkernels of their own, on whole panels. */
+static void every_sliding_shape(void **state) {
+    (void)state;
+    for (int64_t stride = 1; stride <= 2; stride++) {
+        for (int64_t pixels = 3; pixels <= 8; pixels++)
+            check_conv((Conv){1, {4, pixels * stride + 2}, 131, 1, 1, square(3, stride, 1)});
+        check_conv((Conv){1, {3, 9}, 64, 1, 1, square(3, stride, 0), .transposed = true});
+        check_conv((Conv){2, {3, 12}, 64, 1, 1, square(5, stride, 3)});
+    }
+}
+
 static void common_layers(void **state) {
     (void)state;
     check_conv((Conv){2, {23, 21}, 1, 3, 64, square(7, 2, 3)});
@@ -357,6 +368,7 @@ int main(void) {
         cmocka_unit_test(any_transposed_window),
         cmocka_unit_test(weight_gradient_is_the_adjoint),
         cmocka_unit_test(every_tile_shape),
+        cmocka_unit_test(every_sliding_shape),
         cmocka_unit_test(common_layers),
         cmocka_unit_test(deep_weights),
         cmocka_unit_test(many_boxes),

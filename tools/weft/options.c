@@ -304,10 +304,11 @@ const Option OPTIONS[OPTION_COUNT] = {
         {"configuration", "NAME", GROUP_SESSION, FOR_MODELS,
          "The model's multi-device configuration whose pipeline stages are "
          "followed, or none. Default: the one whose number of devices is closest."},
-    [OPTION_ISA] = {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
-                    "The CPU kernels' instruction set: avx512vnni, avx512, avx2 or generic. "
-                    "Default: the best that the processor has.",
-                    .choices = "avx512vnni avx512 avx2 generic"},
+    [OPTION_ISA] =
+        {"isa", "NAME", GROUP_SESSION, FOR_MODELS,
+         "The CPU kernels' instruction set: avx512vnni, avx512, avx2, neondot or generic. "
+         "Default: the best that the processor has.",
+         .choices = "avx512vnni avx512 avx2 neondot generic"},
     [OPTION_NO_WINOGRAD] = {"no-winograd", NULL, GROUP_SESSION, FOR_MODELS,
                             "On a CPU, sum 3x3 convolutions plainly, not by Winograd's method."},
     [OPTION_TUNE] = {"tune", NULL, GROUP_SESSION, FOR_MODELS,

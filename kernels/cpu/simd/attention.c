@@ -70,7 +70,19 @@ static float mask_scores(float *scores, int64_t count, float scale, const float 
 /* Turns scores into exp(score - shift), and gives their sum. */
 static float exponentiate(float *scores, int64_t count, float shift) {
     Vec total = vec_zero();
-    for (int64_t i = 0; i < count; i += VEC_LANES) {
+    int64_t i = 0;
+    for (; i + ABREAST * VEC_LANES <= count; i += ABREAST * VEC_LANES) {
+        Vec weights[ABREAST];
+        UNROLLED
+        for (int64_t v = 0; v < ABREAST; v++)
+            weights[v] = vec_exp_nonpositive(vec_load(scores + i + v * VEC_LANES) - shift);
+        UNROLLED
+        for (int64_t v = 0; v < ABREAST; v++) {
+            vec_store(scores + i + v * VEC_LANES, weights[v]);
+            total += weights[v];
+        }
+    }
+    for (; i < count; i += VEC_LANES) {
         Vec weight = vec_exp_nonpositive(vec_load(scores + i) - shift);
         vec_store(scores + i, weight);
         total += weight;

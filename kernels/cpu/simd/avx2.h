@@ -94,6 +94,11 @@ SIMD_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
+SIMD_INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
 SIMD_INLINE Vec vec_min(Vec a, Vec b) {
     return _mm256_min_ps(a, b);
 }

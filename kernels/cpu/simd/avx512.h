@@ -91,6 +91,14 @@ SIMD_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return _mm512_fmadd_ps(a, b, c);
 }
 
+SIMD_INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
+    sum = vec_fma(a, b, sum);
+#ifdef __AVX512F__ /* and not an emulation of it */
+    __asm__("" : "+v"(sum));
+#endif
+    return sum;
+}
+
 SIMD_INLINE Vec vec_min(Vec a, Vec b) {
     return _mm512_min_ps(a, b);
 }

@@ -6,24 +6,17 @@ enum {
     CACHE_FLOATS = VEC_LANES >= 16 ? 1 << 17 : 1 << 16,
     BOX_INPUT = CACHE_FLOATS / 2,
     BLOCK_WEIGHTS = CACHE_FLOATS / 4,
+    NEAR_WEIGHTS = 1 << 12, /* half of an L1 cache */
 
     BOX_FOR_REUSE = 128, /* the pixels that hide the fetching of a weight, whatever their size */
     BOX_TO_HALVE = 8 * TILE_ROWS,
     TASK_MULTIPLIES = 1 << 19, /* a task of fewer is not halved */
     LANE_GROUP_COST = 4,       /* of a multiplication that needs a load of its own */
-    TASKS_PER_THREAD = 8,
+    TASKS_PER_THREAD = 4,
 };
 
 static bool is_pointwise(const Call *call) {
-    if (call->op == OP_MATMUL)
-        return true;
-    const Window *window = &call->attrs->window;
-    for (int axis = 0; axis < window->rank; axis++) {
-        if (window->size[axis] != 1 || window->stride[axis] != 1 || window->pad_before[axis] != 0 ||
-            window->pad_after[axis] != 0)
-            return false;
-    }
-    return true;
+    return call->op == OP_MATMUL || window_is_pointwise(&call->attrs->window);
 }
 
 static void find_slides(const Call *call, Slide *slides) {
@@ -109,7 +102,10 @@ static void plan_tasks(ConvPlan *plan, int64_t input_elements, int threads) {
     /* Blocks of one depth. As a multiple of VEC_LANES it cuts no tap of a lane group. */
     int64_t deepest = min_int(BLOCK_WEIGHTS / columns, MAX_BLOCK_DEPTH);
     plan->block_depth = round_up(divide_up(depth, divide_up(depth, deepest)), VEC_LANES);
-    plan->bands_outside = depth * weight->columns * weight->groups > input_elements;
+    plan->tile_panels = NEAR_WEIGHTS / (depth * columns);
+    /* Threads that divide the pixels also find them in their own caches from layer to layer. */
+    int64_t all_columns = weight->columns * weight->groups;
+    plan->bands_outside = depth * all_columns > input_elements + whole.pixels * all_columns;
 
     int64_t cached_pixels = BOX_INPUT / max_int(input_elements / whole.pixels, 1);
     Extent task = {min_int(max_int(cached_pixels, BOX_FOR_REUSE), MAX_BOX_PIXELS),

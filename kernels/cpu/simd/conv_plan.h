@@ -25,6 +25,7 @@ typedef struct {
     ConvAxis axes[CONV_AXES];
     int64_t boxes, bands;
     int64_t band_panels;
+    int64_t tile_panels; /* a tile takes up to so many in turn, before the next tile starts */
     int64_t block_depth; /* a task takes this many rows of its panels at a time */
     bool bands_outside;  /* neighbouring tasks share their band, rather than their box */
 } ConvPlan;

@@ -8,6 +8,9 @@
 #include "graph/scalar.h"
 #include "kernels/cpu/simd/simd.h"
 
+/* The formulas are long chains, so a hot loop takes so many vectors through them side by side. */
+enum { ABREAST = 4 };
+
 /* Within plus and minus this, exp(x) is a normal float. */
 #define EXP_LIMIT 87.33f
 

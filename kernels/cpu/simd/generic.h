@@ -1,4 +1,5 @@
-/* The primitives of simd.h in the compiler's vector extensions, which become SSE2 or NEON. */
+/* The primitives of simd.h in the compiler's vector extensions, which become SSE2 or NEON, and in
+ * those two sets' own instructions where the compiler finds nothing as good. */
 #ifndef WEFT_KERNELS_CPU_SIMD_GENERIC_H
 #define WEFT_KERNELS_CPU_SIMD_GENERIC_H
 
@@ -6,8 +7,10 @@
 #define SIMD_TITLE "generic"
 #define VEC_LANES 4
 #ifdef __aarch64__
+#include <arm_neon.h>
 #define VEC_REGISTERS 32
 #else
+#include <emmintrin.h>
 #define VEC_REGISTERS 16
 #endif
 
@@ -72,10 +75,18 @@ SIMD_INLINE Vec vec_max_i8(Vec a, Vec b) {
 }
 
 SIMD_INLINE Vec vec_look_up(const Vec *table, Vec v) {
+    const uint8_t *entries = (const uint8_t *)table;
     VecU8 found = {0};
+#ifdef __aarch64__
+    /* 64 entries at a time. An index beyond them leaves the byte as it is. */
+    UNROLLED
+    for (int first = 0; first < 256; first += 64)
+        found = vqtbx4q_u8(found, vld1q_u8_x4(entries + first), (VecU8)v - (uint8_t)first);
+#else
     UNROLLED
     for (int i = 0; i < 16; i++)
-        found[i] = ((const uint8_t *)table)[((VecU8)v)[i]];
+        found[i] = entries[((VecU8)v)[i]];
+#endif
     return (Vec)found;
 }
 
@@ -84,7 +95,11 @@ SIMD_INLINE Vec vec_splat(float x) {
 }
 
 SIMD_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+#ifdef __aarch64__
+    return vfmaq_f32(c, a, b);
+#else
     return a * b + c;
+#endif
 }
 
 SIMD_INLINE VecMask vec_less(Vec a, Vec b) {
@@ -107,6 +122,14 @@ SIMD_INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
     return (Vec)((mask & (VecInt)yes) | (~mask & (VecInt)no));
 }
 
+SIMD_INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
+    sum = vec_fma(a, b, sum);
+#ifdef __x86_64__
+    __asm__("" : "+x"(sum));
+#endif
+    return sum;
+}
+
 SIMD_INLINE Vec vec_min(Vec a, Vec b) {
     return vec_select(a < b, a, b);
 }
@@ -127,18 +150,25 @@ SIMD_INLINE Vec vec_round(Vec x) {
 }
 
 SIMD_INLINE VecInt vec_nearest(Vec v) {
-    return __builtin_convertvector(vec_round(vec_max(v, vec_splat(INT16_MIN))), VecInt);
+#ifdef __aarch64__
+    return vcvtnq_s32_f32(v);
+#else
+    return (VecInt)_mm_cvtps_epi32(v);
+#endif
 }
 
 SIMD_INLINE Vec vec_saturate(const VecInt *v, int16_t add, bool is_signed) {
-    int32_t lanes[16], low = is_signed ? INT8_MIN : 0;
-    memcpy(lanes, v, sizeof lanes);
-    VecU8 bytes = {0};
-    for (int i = 0; i < 16; i++) {
-        int32_t level = lanes[i] + add > low ? lanes[i] + add : low;
-        bytes[i] = (uint8_t)(level < low + UINT8_MAX ? level : low + UINT8_MAX);
-    }
-    return (Vec)bytes;
+#ifdef __aarch64__
+    int16x8_t low = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(v[0]), v[1]), vdupq_n_s16(add));
+    int16x8_t high = vqaddq_s16(vqmovn_high_s32(vqmovn_s32(v[2]), v[3]), vdupq_n_s16(add));
+    return is_signed ? (Vec)vqmovn_high_s16(vqmovn_s16(low), high)
+                     : (Vec)vqmovun_high_s16(vqmovun_s16(low), high);
+#else
+    __m128i addend = _mm_set1_epi16(add);
+    __m128i low = _mm_adds_epi16(_mm_packs_epi32((__m128i)v[0], (__m128i)v[1]), addend);
+    __m128i high = _mm_adds_epi16(_mm_packs_epi32((__m128i)v[2], (__m128i)v[3]), addend);
+    return (Vec)(is_signed ? _mm_packs_epi16(low, high) : _mm_packus_epi16(low, high));
+#endif
 }
 
 SIMD_INLINE Vec vec_floor(Vec x) {

@@ -1,6 +1,7 @@
 /* One instruction set: its kernels, and what the passes may ask of them. */
 #include "kernels/cpu/simd/kernels.h"
 
+#include "kernels/cpu/simd/conv_pair.h"
 #include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/integer/pack.h"
 
@@ -40,6 +41,7 @@ static bool accepts_pitch(const Node *node) {
         [OP_CONV] = true,         [OP_ATTENTION] = true,
         [OP_POOL] = true,         [OP_RESIZE] = true,
         [OP_POOL_ADJOINT] = true, [OP_CONV_WEIGHT_GRADIENT] = true,
+        [OP_CONV_PAIR] = true,
     };
     return table[node->op] || is_integer_contraction(node->op);
 }
@@ -48,8 +50,10 @@ const InstructionSet INTEGER_NAME(instruction_set) = {
     .name = INTEGER_TITLE,
     .kernels = kernels,
     .target = {.reaches_host_memory = true,
+               .streams_share_threads = true,
                .computes_integers = true,
                .fuses = fuses,
                .packs = packs,
+               .pairs = pair_pays,
                .accepts_pitch = accepts_pitch},
 };

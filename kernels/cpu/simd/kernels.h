@@ -12,7 +12,8 @@
 #define WINOGRAD_KERNELS(X) X(winograd) X(winograd_transpose)
 #define CONTRACTION_KERNELS(X) \
     X(pack)                    \
-    X(conv) X(conv_transpose) X(conv_weight_gradient) X(packed_matmul) X(matmul) X(attention)
+    X(conv)                    \
+    X(conv_pair) X(conv_transpose) X(conv_weight_gradient) X(packed_matmul) X(matmul) X(attention)
 
 /* Bound by memory. */
 #define STREAMING_KERNELS(X) \

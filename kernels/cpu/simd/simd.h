@@ -16,7 +16,9 @@
  *   vec_nearest(v)              int32, halves to even, for lanes below 2^15; very low ones stay low
  *   vec_saturate(v, add, signed)    v[0] to v[3] plus a byte's worth, as one vector of bytes
  *   vec_look_up(table, v)       each byte's entry in 256 bytes of vectors
- *   vec_fma(a, b, c)            a * b + c; rounded once, except in `generic`
+ *   vec_fma(a, b, c)            a * b + c; rounded once, except with SSE2
+ *   vec_accumulate(sum, a, b)   vec_fma(a, b, sum) that leaves the sum in its register. Without it
+ *                               GCC moves the sums of an unrolled loop about, and loses a sixth
  *   vec_min(a, b), vec_max(a, b)    b if either is NaN or they are equal
  *   vec_sqrt, vec_floor, vec_ceil, vec_round (halves to even)
  *   vec_scale(x, n)             x * 2^n for a whole n in [-126, 127]
@@ -52,10 +54,14 @@
 #include "kernels/cpu/simd/generic.h"
 #endif
 
-/* The files of integer/ are compiled once more than the others, for AVX-512 with VNNI. */
+/* The files of integer/ are compiled once more than the others, for the instructions that multiply
+ * bytes. */
 #ifdef SIMD_AVX512VNNI
 #define INTEGER_NAME(name) name##_avx512vnni
 #define INTEGER_TITLE "avx512vnni"
+#elif defined(SIMD_NEONDOT)
+#define INTEGER_NAME(name) name##_neondot
+#define INTEGER_TITLE "neondot"
 #else
 #define INTEGER_NAME(name) SIMD_NAME(name)
 #define INTEGER_TITLE SIMD_TITLE

@@ -62,18 +62,23 @@ typedef struct {
     int channels, columns; /* of each; both 0 where all the columns take the same elements */
 } LaneGroups;
 
+/* How the activation is applied: in registers, or to the stored tile by activate_rows. */
+typedef enum { ENDING_PLAIN, ENDING_RELU, ENDING_LEAK, ENDING_CLIP, ENDING_STORED } Ending;
+
 typedef struct {
     const float *a;
     const Row *rows;
     const Segment *segments;
     int row_count, segment_count;
     const float *panel;
-    int columns;
-    Result result; /* at the panel's first column */
-    bool resumes;  /* the chains go on from what y holds */
-    bool finishes; /* the chains end here, so bias, residual and activation apply */
+    int columns;          /* of one panel, or of several whole ones that each tile takes in turn */
+    int64_t panel_stride; /* between those */
+    Result result;        /* at the first column */
+    bool resumes;         /* the chains go on from what y holds */
+    bool finishes;        /* the chains end here, so bias, residual and activation apply */
     LaneGroups lane_groups;
     Prefetch prefetch;
+    Ending ending; /* multiply_panel sets it */
 } Product;
 
 /* Asks for the cache line at an address, which may lie beyond any object, to be in the L2 cache. */
@@ -81,9 +86,23 @@ SIMD_INLINE void prefetch_line(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* Changes only the product's `prefetch`. */
+/* The step at which a product of one segment fetches `floats` as it goes. */
+static inline uintptr_t prefetch_step(const Product *product, int64_t floats) {
+    int64_t steps = divide_up(product->row_count, TILE_ROWS) *
+                    max_int(product->segments->length / PREFETCH_DEPTH, 1);
+    return (uintptr_t)divide_up(floats * (int64_t)sizeof(float), steps);
+}
+
+/* Changes only the product's `prefetch` and `ending`. */
 #define multiply_panel SIMD_NAME(multiply_panel)
 void multiply_panel(Product *product);
+
+/* The same, and faster, for whole chains on whole depthwise panels. The rows must form lines of
+ * SLIDING_TAPS pixels or more, whose windows lie `stride` pixels apart, and the segments rows of
+ * SLIDING_TAPS adjoining taps. */
+enum { SLIDING_TAPS = 3, MAX_SLIDING_STRIDE = 2 };
+#define slide_panel SIMD_NAME(slide_panel)
+void slide_panel(Product *product, int line, int stride);
 
 /* The activation, and a residual after it, on rows that have just been stored and are still in the
  * cache. */

@@ -23,7 +23,8 @@ typedef struct {
 #define EACH_VECTOR(v) TILE_LOOP (int64_t v = 0; (v) < shape.vectors; (v)++)
 
 /* X(rows, vectors): every height up to the most that the registers hold. */
-#define UP_TO_6_ROWS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
+#define UP_TO_4_ROWS(X, v) X(1, v) X(2, v) X(3, v) X(4, v)
+#define UP_TO_6_ROWS(X, v) UP_TO_4_ROWS(X, v) X(5, v) X(6, v)
 #define UP_TO_8_ROWS(X, v) UP_TO_6_ROWS(X, v) X(7, v) X(8, v)
 #if VEC_REGISTERS == 32
 #define TILE_SHAPES(X) UP_TO_8_ROWS(X, 1) UP_TO_8_ROWS(X, 2) UP_TO_8_ROWS(X, 3) UP_TO_6_ROWS(X, 4)

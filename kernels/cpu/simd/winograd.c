@@ -129,13 +129,6 @@ static void multiply_point(const Run *run, int point, Product *product) {
     multiply_panel(product);
 }
 
-/* The step at which one product fetches `floats` as it goes. */
-static uintptr_t prefetch_step(const Product *product, int64_t floats) {
-    int64_t steps = divide_up(product->row_count, TILE_ROWS) *
-                    max_int(product->segments->length / PREFETCH_DEPTH, 1);
-    return (uintptr_t)divide_up(floats * (int64_t)sizeof(float), steps);
-}
-
 static void multiply_shared_taps(const Run *run) {
     const int64_t channels = run->job->plan->weight.channels, size = channels * run->panel.columns;
     const Segment all = {.length = (int32_t)channels};

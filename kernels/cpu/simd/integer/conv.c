@@ -20,7 +20,8 @@ enum {
     CACHED_WEIGHT_BYTES = LARGE_BLOCK_BYTES,
     BLOCK_STEP = 24, /* whole tiles of either height */
     MAX_BLOCK_ROWS = 16 * BLOCK_STEP,
-    TASK_MULTIPLIES = 1 << 20, /* a task of fewer is not worth making */
+    HELD_ROWS = WORDS_CROSS ? 4 * CROSSED_ROWS : 1, /* low tiles share a call of the epilogue */
+    TASK_MULTIPLIES = 1 << 20,                      /* a task of fewer is not worth making */
     TASKS_PER_THREAD = 4,
 };
 
@@ -49,12 +50,13 @@ typedef struct {
     uint32_t data_zero; /* as a factor */
     bool summed;
     uint32_t sums[MAX_BLOCK_ROWS]; /* of each patch's factors less the zero point */
+    uint32_t own_terms[MAX_BLOCK_ROWS];
 } Block;
 
 static void sum_patches(const Plan *plan, Block *block) {
     int64_t depth = plan->weight.taps * plan->weight.channels,
             whole = depth - depth % (VEC_LANES * WORD_DEPTH);
-    Words ones = (Words){0} + UINT32_MAX / (DataFactor)-1;
+    Words ones = (Words){0} + WORD_OF_ONES;
     for (int64_t row = 0; row < block->rows.end - block->rows.begin; row++) {
         const DataFactor *patch = (const DataFactor *)(block->patches + row * block->stride);
         Words lanes = {0};
@@ -62,10 +64,7 @@ static void sum_patches(const Plan *plan, Block *block) {
             lanes = dot_words(lanes, (Words)vec_load_raw(patch + i, sizeof(Vec)), ones);
         int64_t rest = (depth - whole) * (int64_t)sizeof *patch;
         lanes = dot_words(lanes, (Words)vec_load_raw(patch + whole, rest), ones);
-        uint32_t sum = 0 - (uint32_t)depth * block->data_zero;
-        for (int lane = 0; lane < VEC_LANES; lane++)
-            sum += lanes[lane];
-        block->sums[row] = sum;
+        block->sums[row] = sum_of_words(lanes) - (uint32_t)depth * block->data_zero;
     }
     block->summed = true;
 }
@@ -95,24 +94,32 @@ static void multiply_panel_of(const Job *job, Block *block, int64_t group, int64
     const int vectors = columns.vectors, rows = (int)(block->rows.end - block->rows.begin);
     const int tiles = (int)divide_up(rows, tile_height(vectors));
     const StoredWords *panel = job->packed + panel_start(weight, group, column);
-    ByteProduct product = {panel + vectors, weight->words, block->stride, vectors};
+    ByteProduct product = {panel + (int64_t)HEADING_ROWS * vectors, weight->words, block->stride,
+                           vectors};
     product.prefetch = (Prefetch){
         (uintptr_t)(product.panel + weight->words * vectors),
-        (uintptr_t)min_int(divide_up(vectors * (int64_t)sizeof(Words), tiles), LINE_BYTES)};
+        (uintptr_t)min_int(divide_up((int64_t)sizeof(Words) * STEP_WORDS * vectors, tiles),
+                           LINE_BYTES)};
     for (int v = 0; v < vectors; v++)
-        product.start[v] = columns.integer_bias[v] - block->data_zero * panel[v];
+        product.start[v] = columns.integer_bias[v] - block->data_zero * panel[v] -
+                           (WORDS_CROSS ? (Words)panel[vectors + v] : (Words){0});
 
     /* Tiles of nearly one height, since a low one has too few sums to keep the multipliers busy. */
     const int low = rows / tiles, taller = rows % tiles;
-    for (int tile = 0, row = 0; tile < tiles; tile++) {
+    SumRow sums[HELD_ROWS + MAX_TILE_ROWS];
+    for (int tile = 0, row = 0, held = 0; tile < tiles; tile++) {
         int height = low + (tile < taller);
-        SumRow sums[MAX_TILE_ROWS];
-        multiply_bytes(&product, block->patches + row * block->stride, height, sums);
+        multiply_bytes(&product, block->patches + row * block->stride, block->own_terms + row,
+                       height, sums + held);
         for (int r = 0; has_zeros && r < height; r++)
             for (int v = 0; v < vectors; v++)
-                sums[r][v] -= columns.weight_zero[v] * block->sums[row + r];
-        finish_rows(&columns, job->first_row + block->rows.begin + row, height, sums);
+                sums[held + r][v] -= columns.weight_zero[v] * block->sums[row + r];
         row += height;
+        held += height;
+        if (held >= HELD_ROWS || row == rows) {
+            finish_rows(&columns, job->first_row + block->rows.begin + row - held, held, sums);
+            held = 0;
+        }
     }
 }
 
@@ -136,13 +143,17 @@ static void open_block(const Job *job, int64_t index, int64_t group, void *scrat
     }
     block->patches = scratch;
     block->stride = plan->pitch * (int64_t)sizeof(DataFactor);
-    /* What fills a patch's last word meets weights of 0, but it should not be undefined. */
+    /* What fills a patch's last step meets weights of 0, but its sum with one must not wrap. */
+    const int64_t rows = block->rows.end - block->rows.begin;
+    const size_t step = STEP_WORDS * sizeof(uint32_t);
     if (plan->pitch > plan->weight.taps * plan->weight.channels)
-        for (int64_t row = 1; row <= block->rows.end - block->rows.begin; row++)
-            memset((char *)scratch + row * block->stride - sizeof(uint32_t), 0, sizeof(uint32_t));
-    copy_patches(&(PatchCopy){&plan->patches, data, plan->weight.channels, shift_bit(x->dtype),
+        for (int64_t row = 1; row <= rows; row++)
+            memset((char *)scratch + row * block->stride - step, 0, step);
+    copy_patches(&(PatchCopy){&plan->patches, data, plan->weight.channels, data_shift(x->dtype),
                               (DataFactor)block->data_zero, scratch, plan->pitch},
                  block->rows);
+    for (int64_t row = 0; WORDS_CROSS && row < rows; row++)
+        block->own_terms[row] = own_term(block->patches + row * block->stride, plan->weight.words);
 }
 
 /* Neighbouring tasks share their band, so that each thread reads only its part of the weight. */
@@ -205,7 +216,7 @@ static bool prepare(CpuKernel *kernel, Error *error) {
     plan->patches = find_patches(call);
     plan->pitch = plan->weight.words * WORD_DEPTH;
     plan->in_place = sizeof(DataFactor) == 1 && plan->patches.pointwise &&
-                     call->inputs[INPUT_DATA].dtype == DTYPE_U8 &&
+                     data_shift(call->inputs[INPUT_DATA].dtype) == 0 &&
                      plan->pitch == plan->weight.channels;
     plan_matrices(plan, call);
     plan_tasks(plan, kernel->threads);

@@ -132,7 +132,7 @@ static void open_band(const Job *job, int64_t channel, Band *band) {
                  &band->columns);
     band->data = (const uint8_t *)job->buffers->inputs[INPUT_DATA] + channel;
     band->dtype = call->inputs[INPUT_DATA].dtype;
-    band->data_zero = (int32_t)data_zero_factor(call, job->buffers) - shift_bit(band->dtype);
+    band->data_zero = data_zero_point(call, job->buffers);
     band->pixel_step = min_int(width->stride, width->inputs) * width->pitch;
     for (int64_t tap = 0; tap < plan->weight.taps; tap++) {
         for (int64_t v = 0; v < band->columns.vectors; v++) {

@@ -75,13 +75,20 @@ SIMD_INLINE void add_residual(TileShape shape, const Destination *residual, int6
     }
 }
 
+/* As many rows go through the steps side by side as fill one vector of bytes. */
+enum { ROWS_AT_ONCE = BYTE_VECTORS / PANEL_VECTORS };
+
+#define EACH_AT_ONCE(r) TILE_LOOP (int64_t r = 0; (r) < ROWS_AT_ONCE; (r)++)
+
 SIMD_INLINE void activate(TileShape shape, const Epilogue *epilogue, Vec *values) {
     Vec a = vec_splat(epilogue->argument[0]), b = vec_splat(epilogue->argument[1]);
     switch (epilogue->activation) {
-#define X(identifier, formula)                                          \
-    case FN_##identifier:                                               \
-        EACH_VECTOR (v)                                                 \
-            values[v] = vec_activate(FN_##identifier, values[v], a, b); \
+#define X(identifier, formula)                                                          \
+    case FN_##identifier:                                                               \
+        EACH_AT_ONCE (r)                                                                \
+            EACH_VECTOR (v)                                                             \
+                values[r * PANEL_VECTORS + v] =                                         \
+                    vec_activate(FN_##identifier, values[r * PANEL_VECTORS + v], a, b); \
         break;
         VEC_ACTIVATIONS(X)
 #undef X
@@ -90,17 +97,25 @@ SIMD_INLINE void activate(TileShape shape, const Epilogue *epilogue, Vec *values
     }
 }
 
-SIMD_INLINE void store_row(TileShape shape, const Destination *result, int64_t index, int count,
-                           const Vec *values) {
-    char *row = result->data + index * result->stride;
+SIMD_INLINE void store_rows(TileShape shape, const Destination *result, const int64_t *rows,
+                            int count, const Vec *values) {
     if (!dtype_is_byte(result->dtype)) {
-        EACH_VECTOR (v)
-            vec_store_upto((float *)row + v * VEC_LANES, values[v], lanes_left(shape, count, v));
+        EACH_AT_ONCE (r)
+            EACH_VECTOR (v)
+                vec_store_upto((float *)(result->data + rows[r] * result->stride) + v * VEC_LANES,
+                               values[r * PANEL_VECTORS + v], lanes_left(shape, count, v));
         return;
     }
-    int vectors = shape.vectors < PANEL_VECTORS ? shape.vectors : PANEL_VECTORS;
-    vec_store_raw(
-        row, vec_quantize_all(result->dtype, values, vectors, result->scale, result->zero), count);
+    int vectors = (ROWS_AT_ONCE - 1) * PANEL_VECTORS + (int)min_int(shape.vectors, PANEL_VECTORS);
+    Vec bytes = vec_quantize_all(result->dtype, values, vectors, result->scale, result->zero);
+    EACH_AT_ONCE (r) {
+        char *to = result->data + rows[r] * result->stride;
+        Vec row = r == 0 ? bytes : vec_permute(bytes, vec_lane_numbers() ^ (VEC_LANES / 2));
+        if (count == PANEL_COLUMNS)
+            memcpy(to, &row, PANEL_COLUMNS);
+        else
+            vec_store_raw(to, row, count);
+    }
 }
 
 TILE_FUNCTION void finish_tile(TileShape shape, const Columns *columns, int64_t first,
@@ -109,21 +124,26 @@ TILE_FUNCTION void finish_tile(TileShape shape, const Columns *columns, int64_t 
     const Destination residual = columns->residual, result = columns->result;
     const Epilogue epilogue = columns->epilogue;
     const int count = columns->count;
-    for (int64_t r = 0; r < shape.rows; r++) {
-        Vec values[PANEL_VECTORS];
-        if (result.dtype == DTYPE_I32) {
+    for (int64_t top = 0; top < shape.rows; top += ROWS_AT_ONCE) {
+        Vec values[BYTE_VECTORS] = {0};
+        int64_t rows[ROWS_AT_ONCE];
+        EACH_AT_ONCE (r) {
+            int64_t row = min_int(top + r, shape.rows - 1); /* an odd last one is done twice */
+            rows[r] = first + row;
             EACH_VECTOR (v)
-                values[v] = (Vec)sums[r][v];
-        } else {
-            EACH_VECTOR (v)
-                values[v] = vec_from_int((VecInt)sums[r][v]) * columns->scale[v] + columns->bias[v];
+                values[r * PANEL_VECTORS + v] =
+                    result.dtype == DTYPE_I32
+                        ? (Vec)sums[row][v]
+                        : vec_from_int((VecInt)sums[row][v]) * columns->scale[v] + columns->bias[v];
         }
         if (residual.dtype && !epilogue.residual_last)
-            add_residual(shape, &residual, first + r, count, values);
+            EACH_AT_ONCE (r)
+                add_residual(shape, &residual, rows[r], count, values + r * PANEL_VECTORS);
         activate(shape, &epilogue, values);
         if (residual.dtype && epilogue.residual_last)
-            add_residual(shape, &residual, first + r, count, values);
-        store_row(shape, &result, first + r, count, values);
+            EACH_AT_ONCE (r)
+                add_residual(shape, &residual, rows[r], count, values + r * PANEL_VECTORS);
+        store_rows(shape, &result, rows, count, values);
     }
 }
 

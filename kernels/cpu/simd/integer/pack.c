@@ -1,5 +1,6 @@
 #include "kernels/cpu/simd/integer/pack.h"
 
+#include "kernels/cpu/simd/integer/tile.h"
 #include "kernels/cpu/simd/kernels.h"
 
 enum {
@@ -34,7 +35,7 @@ ByteLayout byte_layout(const Operand *weight, const Packing *packing) {
         layout.channels *= layout.merged;
         layout.columns *= layout.merged;
     }
-    layout.words = divide_up(layout.taps * layout.channels, WORD_DEPTH);
+    layout.words = round_up(divide_up(layout.taps * layout.channels, WORD_DEPTH), STEP_WORDS);
     return layout;
 }
 
@@ -114,8 +115,11 @@ static void pack_vectors(void *context, int64_t begin, int64_t end, void *scratc
             int64_t column = vector * VEC_LANES + lane;
             memset(scratch, 0, (size_t)words * sizeof *to);
             to[lane] = column < layout->columns ? read_column(job, group, column, scratch) : 0;
+            if (WORDS_CROSS)
+                to[pitch + lane] = own_term(scratch, words);
             for (int64_t word = 0; word < words; word++)
-                memcpy(&to[(1 + word) * pitch + lane], (uint32_t *)scratch + word, sizeof *to);
+                memcpy(&to[(HEADING_ROWS + word) * pitch + lane], (uint32_t *)scratch + word,
+                       sizeof *to);
         }
     }
 }

@@ -1,8 +1,9 @@
 /* Rearranges a weight of bytes for the integer kernels.
  *
  * Each group is a matrix [taps * channels, columns], cut into panels of up to PANEL_VECTORS whole
- * vectors of columns. A panel's first row has each column's sum of factors, and each further row a
- * word of each column (dot.h). What is beyond the matrix is 0.
+ * vectors of columns. A panel's heading is a row with each column's sum of factors and, where words
+ * cross, one with its own term (tile.h). Each further row has a word of each column (dot.h).
+ * What is beyond the matrix is 0.
  *
  * A depthwise weight is its own bytes, as [taps, channels]. */
 #ifndef WEFT_KERNELS_CPU_SIMD_INTEGER_PACK_H
@@ -11,7 +12,7 @@
 #include "kernels/cpu/simd/integer/dot.h"
 #include "kernels/cpu/simd/pack.h"
 
-enum { MAX_DEPTHWISE_TAPS = 1024 };
+enum { MAX_DEPTHWISE_TAPS = 1024, HEADING_ROWS = 1 + WORDS_CROSS };
 
 typedef struct {
     PackFormat format;
@@ -51,7 +52,7 @@ static inline int64_t group_vectors(const ByteLayout *layout) {
 
 /* In vectors from the start, for a column within its group that begins a panel. */
 static inline int64_t panel_start(const ByteLayout *layout, int64_t group, int64_t column) {
-    return (group * group_vectors(layout) + column / VEC_LANES) * (1 + layout->words);
+    return (group * group_vectors(layout) + column / VEC_LANES) * (HEADING_ROWS + layout->words);
 }
 
 #endif

@@ -1,12 +1,7 @@
 #include "kernels/cpu/simd/integer/patches.h"
 
 static bool is_pointwise(const Call *call) {
-    const Window *window = &call->attrs->window;
-    for (int axis = 0; call->op == OP_INTEGER_CONV && axis < window->rank; axis++)
-        if (window->size[axis] != 1 || window->stride[axis] != 1 || window->pad_before[axis] != 0 ||
-            window->pad_after[axis] != 0)
-            return false;
-    return true;
+    return call->op != OP_INTEGER_CONV || window_is_pointwise(&call->attrs->window);
 }
 
 Patches find_patches(const Call *call) {

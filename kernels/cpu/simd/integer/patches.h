@@ -70,11 +70,18 @@ static inline int64_t line_offset(const Patches *patches, const Line *line, cons
     return offset;
 }
 
-/* The data's zero point as a factor (dot.h). */
+static inline int32_t data_zero_point(const Call *call, const Buffers *buffers) {
+    DType dtype = call->inputs[INPUT_DATA_ZERO].dtype;
+    if (dtype == DTYPE_NONE)
+        return 0;
+    return (*(const uint8_t *)buffers->inputs[INPUT_DATA_ZERO] ^ shift_bit(dtype)) -
+           shift_bit(dtype);
+}
+
+/* The same as a factor (dot.h). */
 static inline uint32_t data_zero_factor(const Call *call, const Buffers *buffers) {
-    bool has_zero = call->inputs[INPUT_DATA_ZERO].dtype != DTYPE_NONE;
-    uint8_t zero = has_zero ? *(const uint8_t *)buffers->inputs[INPUT_DATA_ZERO] : 0;
-    return zero ^ shift_bit(call->inputs[INPUT_DATA].dtype);
+    int shift = shift_bit(call->inputs[INPUT_DATA].dtype) - (DATA_IS_SIGNED ? SIGN_BIT : 0);
+    return (uint32_t)(data_zero_point(call, buffers) + shift);
 }
 
 /* A copy of patches as factors (dot.h). */
