@@ -37,3 +37,18 @@ def test_without_it_equal_windows_give_equal_bits():
     assert not winograd_nodes(run)
     inside = run.outputs["y"][:, :, 2:-2, 2:-2]
     assert (inside == inside[:, :, :1, :1]).all()
+
+
+def test_on_bytes_it_is_exact():
+    model = parse_model(
+        """g (uint8[n,24,h,w] x) => (int32[n,?,h,w] y) {
+            zero = Constant<value=uint8{99}>()
+            y = ConvInteger<pads=[1,1,1,1]>(x, weight, zero) }""",
+        {"weight": RANDOM.integers(-128, 128, (40, 24, 3, 3), np.int8)},
+    )
+    inputs = {"x": RANDOM.integers(0, 256, (3, 24, 9, 14), np.uint8)}
+    fast = run_model(model, inputs, "cpu", "--isa", "generic")
+    plain = run_model(model, inputs, "cpu", "--isa", "generic", "--no-winograd")
+    assert (len(winograd_nodes(fast)), len(winograd_nodes(plain))) == (1, 0)
+    assert_same_bits(fast.outputs, run_reference(model, inputs))
+    assert_same_bits(plain.outputs, fast.outputs)

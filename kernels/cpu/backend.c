@@ -51,7 +51,8 @@ static Device *cpu_open(const DeviceOptions *options, Error *error) {
         return NULL;
     }
     Device *device = &cpu->base;
-    *device = (Device){&cpu_backend, &set->target, "cpu", options->streams, options->threads};
+    const Target *target = options->no_winograd ? &set->target_without_winograd : &set->target;
+    *device = (Device){&cpu_backend, target, "cpu", options->streams, options->threads};
     if (options->index >= 0)
         (void)snprintf(device->name, sizeof device->name, "cpu:%d", options->index);
     int64_t all_threads = max_int(options->all_threads, options->threads);

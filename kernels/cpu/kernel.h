@@ -51,7 +51,7 @@ typedef struct CpuKernelType {
 typedef struct {
     const char *name;
     const CpuKernelType *const *kernels; /* ends in null */
-    Target target;
+    Target target, target_without_winograd;
 } InstructionSet;
 
 extern const InstructionSet instruction_set_avx512vnni, instruction_set_avx512,

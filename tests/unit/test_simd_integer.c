@@ -134,6 +134,44 @@ static void convs_of_many_tasks(void **state) {
     check_conv(SHAPE(2, 0, 3, 4), 5, 1, (Window){2, {1, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}});
 }
 
+/* With weights that are int8, packed and without a zero point these go to Winograd's method on the
+ * sets that have it, which is about one variant in six. */
+static void windows_of_three_by_three(void **state) {
+    (void)state;
+    for (int64_t round = 0; round < 100 * thoroughness; round++) {
+        Window window = {2, {3, 3}, {1, 1}, {1, 1}};
+        Shape x = SHAPE(random_between(1, 3), 0, 0, ONE_OF(16, 17, 18, 35, 64));
+        for (int axis = 0; axis < 2; axis++) {
+            window.pad_before[axis] = random_between(0, 3);
+            window.pad_after[axis] = random_between(0, 3);
+            x.dim[1 + axis] = max_int(3 - window.pad_before[axis] - window.pad_after[axis], 0) +
+                              random_between(0, 6);
+        }
+        check_conv(x, ONE_OF(16, 21, 70), 1, window);
+    }
+}
+
+/* On as many channels as Winograd's method takes, and on more. */
+static void the_largest_windows_are_exact(void **state) {
+    (void)state;
+    enum { FILTERS = 16, MOST = 2048 };
+    static uint8_t x[4 * 4 * MOST], weight[FILTERS * 9 * MOST];
+    int32_t expected[2 * 2 * FILTERS];
+    for (int32_t channels = MOST / 2; channels <= MOST; channels *= 2) {
+        for (int i = 0; i < COUNT_OF(expected); i++)
+            expected[i] = 9 * channels * 255 * -128;
+        check_kernel(&(KernelCheck){
+            .op = OP_INTEGER_CONV,
+            .attrs = {.dtype = DTYPE_I32, .window = {2, {3, 3}, {1, 1}, {1, 1}}, .groups = 1},
+            .input_count = INTEGER_CONTRACTION_INPUTS,
+            .inputs = {{DTYPE_U8, SHAPE(1, 4, 4, channels), memset(x, 255, sizeof x)},
+                       {DTYPE_I8, SHAPE(FILTERS, 3, 3, channels),
+                        memset(weight, 0x80, sizeof weight)}},
+            .output = {DTYPE_I32, SHAPE(1, 2, 2, FILTERS), expected},
+            .pack_weight = true});
+    }
+}
+
 static void windows_far_larger_than_the_picture(void **state) {
     (void)state;
     const int64_t far = MAX_ELEMENTS / 4;
@@ -270,6 +308,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(grouped_convs),
         cmocka_unit_test(depthwise_convs),
         cmocka_unit_test(convs_of_many_tasks),
+        cmocka_unit_test(windows_of_three_by_three),
+        cmocka_unit_test(the_largest_windows_are_exact),
         cmocka_unit_test(windows_far_larger_than_the_picture),
         cmocka_unit_test(matmuls),
         cmocka_unit_test(the_largest_products_are_exact),

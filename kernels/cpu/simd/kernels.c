@@ -17,13 +17,13 @@ static bool fuses(const Node *node, Fn activation) {
            (activation == FN_NONE || is_activation(activation));
 }
 
-static bool packs(const Node *node, Packing *packing) {
+static bool find_packing(const Node *node, bool winograd, Packing *packing) {
     const Type *weight = &node->inputs[INPUT_WEIGHT]->type;
     if (is_integer_contraction(node->op)) {
         Operand operand = dense_operand(weight);
         return (node->op == OP_INTEGER_CONV || weight->shape.rank == 2) &&
                byte_packing(node->op, &node->attrs, &operand,
-                            node->inputs[INPUT_WEIGHT_ZERO] != NULL, packing);
+                            node->inputs[INPUT_WEIGHT_ZERO] != NULL, winograd, packing);
     }
     if (weight->dtype != DTYPE_F32 || shape_elements(&weight->shape) == 0)
         return false;
@@ -31,6 +31,14 @@ static bool packs(const Node *node, Packing *packing) {
         return false;
     *packing = weight_packing(node->op, &node->attrs, &weight->shape);
     return true;
+}
+
+static bool packs(const Node *node, Packing *packing) {
+    return find_packing(node, true, packing);
+}
+
+static bool packs_plainly(const Node *node, Packing *packing) {
+    return find_packing(node, false, packing);
 }
 
 /* The portable kernels of these operators honour a pitch too. */
@@ -46,14 +54,15 @@ static bool accepts_pitch(const Node *node) {
     return table[node->op] || is_integer_contraction(node->op);
 }
 
+#define TARGET(packer)                                                                         \
+    {                                                                                          \
+        .reaches_host_memory = true, .streams_share_threads = true, .computes_integers = true, \
+        .fuses = fuses, .packs = (packer), .pairs = pair_pays, .accepts_pitch = accepts_pitch  \
+    }
+
 const InstructionSet INTEGER_NAME(instruction_set) = {
     .name = INTEGER_TITLE,
     .kernels = kernels,
-    .target = {.reaches_host_memory = true,
-               .streams_share_threads = true,
-               .computes_integers = true,
-               .fuses = fuses,
-               .packs = packs,
-               .pairs = pair_pays,
-               .accepts_pitch = accepts_pitch},
+    .target = TARGET(packs),
+    .target_without_winograd = TARGET(packs_plainly),
 };

@@ -6,14 +6,12 @@
 #include "kernels/cpu/simd/simd.h"
 
 /* X(name). Of those for one operator, the first that accepts a call gets it. */
-#define SIMD_KERNELS(X) WINOGRAD_KERNELS(X) CONTRACTION_KERNELS(X) STREAMING_KERNELS(X)
+#define SIMD_KERNELS(X) CONV_KERNELS(X) MATMUL_KERNELS(X) STREAMING_KERNELS(X)
 
 /* Bound by arithmetic. */
+#define CONV_KERNELS(X) WINOGRAD_KERNELS(X) X(conv) X(conv_pair) X(conv_transpose)
 #define WINOGRAD_KERNELS(X) X(winograd) X(winograd_transpose)
-#define CONTRACTION_KERNELS(X) \
-    X(pack)                    \
-    X(conv)                    \
-    X(conv_pair) X(conv_transpose) X(conv_weight_gradient) X(packed_matmul) X(matmul) X(attention)
+#define MATMUL_KERNELS(X) X(pack) X(conv_weight_gradient) X(packed_matmul) X(matmul) X(attention)
 
 /* Bound by memory. */
 #define STREAMING_KERNELS(X) \
@@ -26,7 +24,8 @@ SIMD_KERNELS(X)
 #undef X
 
 /* These come before the others, and are named by INTEGER_NAME. */
-#define INTEGER_KERNELS(X) X(integer_pack) X(integer_conv) X(integer_depthwise) X(integer_matmul)
+#define INTEGER_KERNELS(X) \
+    X(integer_pack) X(integer_winograd) X(integer_conv) X(integer_depthwise) X(integer_matmul)
 
 #define X(name) extern const CpuKernelType INTEGER_NAME(name##_kernel);
 INTEGER_KERNELS(X)

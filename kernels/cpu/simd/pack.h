@@ -17,6 +17,7 @@ typedef enum {
     /* As PACK_CONV, and only for bytes (integer/pack.h). */
     PACK_MERGED_GROUPS,
     PACK_DEPTHWISE,
+    PACK_WINOGRAD,
 } PackFormat;
 
 typedef struct {

@@ -96,10 +96,8 @@ static void multiply_panel_of(const Job *job, Block *block, int64_t group, int64
     const StoredWords *panel = job->packed + panel_start(weight, group, column);
     ByteProduct product = {panel + (int64_t)HEADING_ROWS * vectors, weight->words, block->stride,
                            vectors};
-    product.prefetch = (Prefetch){
-        (uintptr_t)(product.panel + weight->words * vectors),
-        (uintptr_t)min_int(divide_up((int64_t)sizeof(Words) * STEP_WORDS * vectors, tiles),
-                           LINE_BYTES)};
+    product.prefetch = (Prefetch){(uintptr_t)(product.panel + weight->words * vectors),
+                                  byte_prefetch_step(vectors, tiles)};
     for (int v = 0; v < vectors; v++)
         product.start[v] = columns.integer_bias[v] - block->data_zero * panel[v] -
                            (WORDS_CROSS ? (Words)panel[vectors + v] : (Words){0});
@@ -121,12 +119,6 @@ static void multiply_panel_of(const Job *job, Block *block, int64_t group, int64
             held = 0;
         }
     }
-}
-
-/* One of `parts` nearly equal parts of `count` items. */
-static Range share_of(int64_t count, int64_t parts, int64_t part) {
-    int64_t size = count / parts, rest = count % parts, begin = part * size + min_int(part, rest);
-    return (Range){begin, begin + size + (part < rest)};
 }
 
 static void open_block(const Job *job, int64_t index, int64_t group, void *scratch, Block *block) {

@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/integer/pack.h"
 
 #include "kernels/cpu/simd/integer/tile.h"
+#include "kernels/cpu/simd/integer/winograd.h"
 #include "kernels/cpu/simd/kernels.h"
 
 enum {
@@ -35,6 +36,10 @@ ByteLayout byte_layout(const Operand *weight, const Packing *packing) {
         layout.channels *= layout.merged;
         layout.columns *= layout.merged;
     }
+    if (layout.format == PACK_WINOGRAD) {
+        layout.groups = BYTE_POINTS;
+        layout.taps = 1;
+    }
     layout.words = round_up(divide_up(layout.taps * layout.channels, WORD_DEPTH), STEP_WORDS);
     return layout;
 }
@@ -49,13 +54,15 @@ static PackFormat conv_format(const Attrs *attrs, const Operand *weight, bool ha
                                                                        : PACK_CONV;
 }
 
-bool byte_packing(Op op, const Attrs *attrs, const Operand *weight, bool has_zero,
+bool byte_packing(Op op, const Attrs *attrs, const Operand *weight, bool has_zero, bool winograd,
                   Packing *packing) {
     if (shape_elements(&weight->shape) == 0)
         return false;
     Packing wanted = {attrs->matmul.transpose_b ? PACK_TRANSPOSED_MATRIX : PACK_MATRIX, 1};
     if (op == OP_INTEGER_CONV)
         wanted = (Packing){(int)conv_format(attrs, weight, has_zero), attrs->groups};
+    if (op == OP_INTEGER_CONV && winograd && byte_winograd_suits(attrs, weight, has_zero))
+        wanted.format = PACK_WINOGRAD;
     ByteLayout layout = byte_layout(weight, &wanted);
     if (layout.taps * layout.channels > MAX_DEPTH)
         return false;
@@ -71,7 +78,7 @@ Packing call_packing(const Call *call) {
     Packing packing = weight->packing;
     if (packing.format == 0)
         (void)byte_packing(call->op, call->attrs, weight,
-                           call->inputs[INPUT_WEIGHT_ZERO].dtype != DTYPE_NONE, &packing);
+                           call->inputs[INPUT_WEIGHT_ZERO].dtype != DTYPE_NONE, false, &packing);
     return packing;
 }
 
@@ -85,6 +92,10 @@ typedef struct {
 static uint32_t read_column(const PackJob *job, int64_t group, int64_t column,
                             WeightFactor *restrict factors) {
     const ByteLayout layout = *job->layout;
+    if (layout.format == PACK_WINOGRAD) { /* whose kernel needs no sum */
+        evaluate_filter(&layout, job->weight + column * layout.column_stride, group, factors);
+        return 0;
+    }
     int64_t channels = layout.channels / layout.merged;
     const uint8_t *from = job->weight + (group * layout.columns + column) * layout.column_stride;
     factors += column / (layout.columns / layout.merged) * channels;

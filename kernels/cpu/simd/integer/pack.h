@@ -5,7 +5,8 @@
  * cross, one with its own term (tile.h). Each further row has a word of each column (dot.h).
  * What is beyond the matrix is 0.
  *
- * A depthwise weight is its own bytes, as [taps, channels]. */
+ * A depthwise weight is its own bytes, as [taps, channels]. One for Winograd's method has a
+ * matrix [channels, columns] for each point, in place of the groups. */
 #ifndef WEFT_KERNELS_CPU_SIMD_INTEGER_PACK_H
 #define WEFT_KERNELS_CPU_SIMD_INTEGER_PACK_H
 
@@ -26,7 +27,7 @@ typedef struct {
 /* Whether the fast kernels take an integer matmul or conv with this weight, and how they want each
  * of its matrices. */
 #define byte_packing INTEGER_NAME(byte_packing)
-bool byte_packing(Op op, const Attrs *attrs, const Operand *weight, bool has_zero,
+bool byte_packing(Op op, const Attrs *attrs, const Operand *weight, bool has_zero, bool winograd,
                   Packing *packing);
 
 #define byte_layout INTEGER_NAME(byte_layout)

@@ -19,6 +19,12 @@ typedef struct {
     int64_t begin, end;
 } Range;
 
+/* One of `parts` nearly equal parts of `count` items. */
+static inline Range share_of(int64_t count, int64_t parts, int64_t part) {
+    int64_t size = count / parts, rest = count % parts, begin = part * size + min_int(part, rest);
+    return (Range){begin, begin + size + (part < rest)};
+}
+
 typedef struct {
     PatchAxis axis[PATCH_AXES];
     Range inner; /* the pixels of a line whose windows reach beyond neither of its ends */

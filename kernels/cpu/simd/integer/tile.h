@@ -45,6 +45,12 @@ static inline int tile_height(int vectors) {
     return vectors == PANEL_VECTORS ? TILE_ROWS : MAX_TILE_ROWS;
 }
 
+/* The step at which so many tiles fetch a panel like theirs. */
+static inline uintptr_t byte_prefetch_step(int vectors, int64_t tiles) {
+    return (uintptr_t)min_int(divide_up((int64_t)sizeof(Words) * STEP_WORDS * vectors, tiles),
+                              LINE_BYTES);
+}
+
 /* Changes only the product's `prefetch`. The rows' own terms count only where words cross. */
 #define multiply_bytes INTEGER_NAME(multiply_bytes)
 void multiply_bytes(ByteProduct *product, const char *data, const uint32_t *own_terms, int rows,
