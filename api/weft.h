@@ -392,7 +392,8 @@ WEFT_API weft_status weft_devices(char **text);
  *   isa         The CPU kernels' instruction set: "avx512vnni", "avx512", "avx2", "neondot" or
  *               "generic". Default: the best that the processor has.
  *   no-winograd  "1" makes a CPU sum 3x3 convolutions plainly. That is slower, but equal windows
- *               then give equal bits wherever they lie in a picture.
+ *               then give equal bits wherever they lie in a picture, and INT8 weights may take
+ *               less memory.
  *   tune        "1" times cuDNN's best few engines for each layer, and keeps the fastest.
  *   no-cuda-graphs  "1" launches every kernel on its own, as a debugger may need.
  *   seed        Of the model's random numbers, which follow from it and from how many runs the

@@ -13,7 +13,8 @@ typedef struct {
     Wants wants;
     int axis;
     int64_t start, count;
-    bool pays; /* a product gets smaller if only the part is made */
+    const Node *slice; /* that asks for it */
+    bool pays;         /* a product gets smaller if only the part is made */
 } Demand;
 
 static const Demand whole = {WANTS_ALL};
@@ -22,7 +23,7 @@ static bool is_product(Op op) {
     return op == OP_MATMUL || op == OP_INTEGER_MATMUL || op == OP_ATTENTION;
 }
 
-/* The first axis is left alone, since placement and batches want the samples together. */
+/* A slice of the first axis stays, since placement and batches want the samples together. */
 static Demand demand_of_slice(const Node *slice) {
     Demand part = {WANTS_NOTHING};
     for (int axis = 0; axis < rank_of(slice->outputs); axis++) {
@@ -34,7 +35,7 @@ static Demand demand_of_slice(const Node *slice) {
             !dim_is_static(start) || !dim_is_static(count) || count == 0 || count > length / 2 ||
             slice->attrs.step[axis] != 1)
             return whole;
-        part = (Demand){WANTS_PART, axis, start, count};
+        part = (Demand){WANTS_PART, axis, start, count, slice};
     }
     return part.wants == WANTS_PART ? part : whole;
 }
@@ -59,7 +60,7 @@ static Demand demand_on_input(const Node *node, Demand part, int input) {
     node_axis_rule(node, &rule);
     for (int axis = 0; axis < rank_of(node->inputs[input]); axis++)
         if (rule_input(&rule, input)[axis] == rule.output[part.axis])
-            return (Demand){WANTS_PART, axis, part.start, part.count};
+            return (Demand){WANTS_PART, axis, part.start, part.count, part.slice};
     return whole;
 }
 
@@ -89,7 +90,8 @@ static void find_demands(const Graph *graph, Demand *demands) {
 /* False if the node is to be copied as it is. */
 static bool make_part(Rewriter *rw, const Node *node, Demand *demands) {
     if (node->op == OP_SLICE && demands[node->inputs[0]->id].pays) {
-        rw->values[node->outputs->id] = new_input(rw, node, 0);
+        Value *part = rw->values[node->outputs->id] = new_input(rw, node, 0);
+        part->name = part->name ? part->name : node->outputs->name;
         return true;
     }
     if (node->output_count != 1 || demands[node->outputs->id].wants != WANTS_PART)
@@ -101,7 +103,7 @@ static bool make_part(Rewriter *rw, const Node *node, Demand *demands) {
     Value **inputs = own->pays ? REWRITER_NEW(rw, Value *, node->input_count) : NULL;
     if (!inputs)
         return false;
-    rewriter_enter(rw, node);
+    rewriter_enter(rw, own->slice);
     for (int i = 0; i < node->input_count; i++) {
         inputs[i] = new_input(rw, node, i);
         if (!inputs[i] || demands[node->inputs[i]->id].pays)
@@ -110,6 +112,7 @@ static bool make_part(Rewriter *rw, const Node *node, Demand *demands) {
         if (part.wants == WANTS_PART)
             inputs[i] = b_slice_axis(&rw->b, inputs[i], part.axis, part.start, part.count);
     }
+    rewriter_enter(rw, node);
     rw->values[node->outputs->id] = b_op(&rw->b, node->op, &node->attrs, inputs, node->input_count);
     return true;
 }

@@ -52,7 +52,7 @@ static void make_pool(Rewriter *rw, const Node *pool, const Level *pyramid) {
     }
     rewriter_enter(rw, pool);
     Value *result = b_op(&rw->b, OP_POOL, &attrs, VALUES(new_value(rw, below->outputs)));
-    result->name = pool->outputs->name;
+    result->name = result->name ? result->name : pool->outputs->name;
     rw->values[pool->outputs->id] = result;
 }
 

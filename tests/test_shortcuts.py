@@ -68,6 +68,7 @@ def test_only_the_token_that_is_read_goes_through_the_last_layer(token):
         parse_model(text.replace("RESULTS", ", float[n,?,?] tokens"), weights), inputs
     )
     assert sorted(node["shape"][1] for node in one.nodes("MatMul")) == [1, 1, 1, 1, 12, 12]
+    assert one.nodes("Gather")
     assert_same_bits(one.outputs, {"y": every.outputs["y"]})
 
 

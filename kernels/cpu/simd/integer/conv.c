@@ -232,7 +232,7 @@ static bool run(const CpuKernel *kernel, const Buffers *buffers, Team *team, Err
 
 static bool accepts(const Call *call) {
     int format = call_packing(call).format;
-    return format != 0 && format != PACK_DEPTHWISE;
+    return format != 0 && format != PACK_DEPTHWISE && format != PACK_WINOGRAD;
 }
 
 const CpuKernelType INTEGER_NAME(integer_conv_kernel) = {"integer_conv_" INTEGER_TITLE,

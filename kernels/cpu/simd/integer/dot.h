@@ -2,9 +2,8 @@
  *
  * A 32-bit word holds WORD_DEPTH neighbouring factors: bytes with VNNI or NEON's dot product, and
  * else 16-bit integers, since the other instructions for bytes saturate. The weight's factors are
- * in
- * [-128, 127], and so are the data's with NEON's dot product; else those are in [0, 255]. A tensor
- * of the other type is shifted by 128, with its zero point. */
+ * signed bytes. So are the data's with NEON's dot product, and else those are unsigned. A tensor of
+ * the other type is shifted by 128, with its zero point. */
 #ifndef WEFT_KERNELS_CPU_SIMD_INTEGER_DOT_H
 #define WEFT_KERNELS_CPU_SIMD_INTEGER_DOT_H
 
@@ -12,6 +11,8 @@
 
 /* Unsigned, so that sums wrap. */
 typedef uint32_t Words __attribute__((vector_size(sizeof(Vec))));
+
+typedef int16_t Halves __attribute__((vector_size(sizeof(Vec))));
 
 /* In a tensor, which is aligned only to its elements. */
 typedef uint32_t StoredWords __attribute__((vector_size(sizeof(Vec)), aligned(1), may_alias));
@@ -65,7 +66,6 @@ SIMD_INLINE Words dot_halves(Words sums, Words a, Words b) {
 }
 
 SIMD_INLINE Words add_halves(Words a, Words b) {
-    typedef uint16_t Halves __attribute__((vector_size(sizeof(Words))));
     return (Words)((Halves)a + (Halves)b);
 }
 

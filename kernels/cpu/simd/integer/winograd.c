@@ -18,8 +18,6 @@ enum {
     PIXEL_COST = 4, /* of evaluating a pixel, in columns of a product */
 };
 
-typedef int16_t Halves __attribute__((vector_size(sizeof(Vec))));
-
 typedef struct {
     ByteLayout weight;
     Patches picture;
