@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from conftest import assert_close, assert_same_bits, parse_model, run_model, run_reference
+from conftest import (
+    assert_close,
+    assert_same_bits,
+    model_file,
+    parse_model,
+    run_model,
+    run_reference,
+    weft,
+)
 
 RANDOM = np.random.default_rng(0)
 
@@ -68,8 +76,20 @@ def test_only_the_token_that_is_read_goes_through_the_last_layer(token):
         parse_model(text.replace("RESULTS", ", float[n,?,?] tokens"), weights), inputs
     )
     assert sorted(node["shape"][1] for node in one.nodes("MatMul")) == [1, 1, 1, 1, 12, 12]
-    assert one.nodes("Gather")
     assert_same_bits(one.outputs, {"y": every.outputs["y"]})
+
+
+def test_a_hoisted_slice_keeps_its_node(tmp_path):
+    model = parse_model(
+        """g (float[2,9,4] x) => (float[2,4] y) {
+            token = Constant<value_int=3>()
+            rows = MatMul(x, w)
+            y = Gather<axis=1>(rows, token) }""",
+        {"w": normal(4, 4)},
+    )
+    lines = weft("inspect", model_file(model, tmp_path), "--after", "fold").stdout.splitlines()
+    first, second = (line for line in lines if " = slice " in line or " = matmul " in line)
+    assert " = slice " in first and first.endswith("Gather") and second.endswith("MatMul")
 
 
 @pytest.mark.parametrize("side", [3, 20])
