@@ -52,6 +52,7 @@ class Report:
     own: int = 0  # convolutions, matmuls and attention that weft's own kernels run
     plans: int = 0
     kernels: int = 0  # of weft's own, each built for three architectures
+    wide: int = 0  # those kernels that load 16 bytes at a time
     launches: int = 0  # of one run; a plan of cuDNN's counts as one
     staged: int = 0  # those launches whose plan has workspace, and so may be several kernels
     copies: int = 0  # of one run, with its inputs and outputs
@@ -137,6 +138,7 @@ class Checker:
                 self.kernel_faults[program.name] = self.nvrtc.faults(program)
             report.faults += self.kernel_faults[program.name]
             report.kernels += 1
+            report.wide += program.name in self.nvrtc.wide
 
     def training_step(self, model: Path, inputs: Path, work: Path) -> list[str | Path]:
         """The arguments for one, after calibration on the CPU."""

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 ARCHITECTURES = (80, 90, 100)
+WIDE_LOAD = re.compile(r"\bld\.global[.\w:]*\.(v4\.[a-z]32|v2\.[a-z]64)\b")
 
 
 def strings(items: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
@@ -15,9 +16,17 @@ class Nvrtc:
     def __init__(self, library: Path, builtins: Path) -> None:
         ctypes.CDLL(str(builtins))  # NVRTC opens it by its bare name
         self.library = ctypes.CDLL(str(library))
+        self.wide: set[str] = set()  # the programs that load 16 bytes at a time, by folder name
 
-    def compile(self, folder: Path, architecture: int) -> tuple[bool, str]:
-        """Whether the program in `folder` builds, and the log."""
+    def text_of(self, program: ctypes.c_void_p, part: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(self.library, f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value + 1)
+        getattr(self.library, f"nvrtcGet{part}")(program, text)
+        return text.value.decode(errors="replace")
+
+    def compile(self, folder: Path, architecture: int) -> tuple[str, str]:
+        """The PTX of the program in `folder`, which is empty if it does not build, and the log."""
         source, given = folder / "program.cu", folder / "options.txt"
         headers = [path for path in set(folder.rglob("*")) - {source, given} if path.is_file()]
         names = strings([bytes(path.relative_to(folder)) for path in headers])
@@ -25,23 +34,24 @@ class Nvrtc:
         options = [word for word in given.read_bytes().splitlines() if b"architecture" not in word]
         options += [b"--gpu-architecture=sm_%d" % architecture, b"--ptxas-options=-v"]
 
-        program, size = ctypes.c_void_p(), ctypes.c_size_t()
+        program = ctypes.c_void_p()
         arguments = source.read_bytes(), b"kernel.cu", len(headers), texts, names
         if self.library.nvrtcCreateProgram(ctypes.byref(program), *arguments):
-            return False, "nvrtcCreateProgram failed"
+            return "", "nvrtcCreateProgram failed"
         status = self.library.nvrtcCompileProgram(program, len(options), strings(options))
-        self.library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-        log = ctypes.create_string_buffer(size.value + 1)
-        self.library.nvrtcGetProgramLog(program, log)
+        ptx = "" if status else self.text_of(program, "PTX")
+        log = self.text_of(program, "ProgramLog")
         self.library.nvrtcDestroyProgram(ctypes.byref(program))
-        return status == 0, log.value.decode(errors="replace")
+        return ptx, log
 
     def faults(self, folder: Path) -> list[str]:
         """A message about the first architecture for which the program fails or spills, if any."""
         for architecture in ARCHITECTURES:
-            builds, log = self.compile(folder, architecture)
+            ptx, log = self.compile(folder, architecture)
+            if WIDE_LOAD.search(ptx):
+                self.wide.add(folder.name)
             spills = [int(count) for count in re.findall(r"(\d+) bytes spill", log)]
-            if not builds or not spills or any(spills):
+            if not ptx or not spills or any(spills):
                 source = (folder / "program.cu").read_text()
                 return [f"real NVRTC, sm_{architecture}:\n{source}\n{log}"]
         return []

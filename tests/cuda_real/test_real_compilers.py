@@ -39,9 +39,12 @@ def report_of(folder, text, shapes, precision, *options, own=0):
     return report
 
 
+def cudnn_steps(report):
+    return {name: count for name, count in report["steps"].items() if name.startswith("cudnn")}
+
+
 def check(*arguments, **options):
-    steps = report_of(*arguments, **options)["steps"]
-    return {name: count for name, count in steps.items() if name.startswith("cudnn")}
+    return cudnn_steps(report_of(*arguments, **options))
 
 
 CONVOLUTIONS = """g (float[1,8,8,8] x) => (float[1,8,16,16] y) {
@@ -55,7 +58,10 @@ CONVOLUTIONS = """g (float[1,8,8,8] x) => (float[1,8,16,16] y) {
 
 
 def test_true_float32_fuses_relu_but_avoids_the_generic_engine(tmp_path):
-    kernels = check(tmp_path, CONVOLUTIONS, {"x": (1, 8, 8, 8), "w": (8, 8, 3, 3), "b": 8}, "fp32")
+    shapes = {"x": (1, 8, 8, 8), "w": (8, 8, 3, 3), "b": 8}
+    report = report_of(tmp_path, CONVOLUTIONS, shapes, "fp32")
+    assert report["wide"] == report["kernels"]
+    kernels = cudnn_steps(report)
     assert kernels == {"cudnn_conv": 1, "cudnn_unfused_conv": 1, "cudnn_conv_transpose": 1}
 
 
@@ -167,6 +173,18 @@ def test_the_adjoints_build_without_spills(tmp_path, libraries):
     compiler, dumps = Nvrtc(nvrtc, builtins), list(tmp_path.glob("kernels/*"))
     assert any("roi_align_adjoint.cu" in (dump / "program.cu").read_text() for dump in dumps)
     assert [fault for dump in dumps for fault in compiler.faults(dump)] == []
+
+
+def test_wide_loads_are_told_from_narrow_ones(tmp_path, libraries):
+    builtins, nvrtc, _ = libraries
+    compiler = Nvrtc(nvrtc, builtins)
+    for element in "float", "float4":
+        (tmp_path / element).mkdir()
+        (tmp_path / element / "options.txt").touch()
+        source = f'extern "C" __global__ void run({element} *x) {{ x[0] = x[1]; }}'
+        (tmp_path / element / "program.cu").write_text(source)
+        assert compiler.faults(tmp_path / element) == []
+    assert compiler.wide == {"float4"}
 
 
 SPILLS = """extern "C" __global__ __launch_bounds__(1024, 2) void run(volatile float *x) {
