@@ -87,9 +87,11 @@ SecondsText seconds_text(int64_t nanoseconds) {
     SecondsText result;
     long long whole = nanoseconds / 1000000000;
     int fraction = (int)(nanoseconds / 1000000 % 1000), digits = 3;
+    char decimals[16];
+    (void)snprintf(decimals, sizeof decimals, ".%03d", fraction);
     for (; digits > 0 && fraction % 10 == 0; digits--)
         fraction /= 10;
-    (void)snprintf(result.text, sizeof result.text, "%lld%s%.*d s", whole, digits ? "." : "",
-                   digits, fraction);
+    decimals[digits ? 1 + digits : 0] = '\0';
+    (void)snprintf(result.text, sizeof result.text, "%lld%s s", whole, decimals);
     return result;
 }

@@ -24,10 +24,10 @@ static bool is_product(Op op) {
 }
 
 /* A slice of the first axis stays, since placement and batches want the samples together. */
-static Demand demand_of_slice(const Node *slice) {
+static Demand demand_of_slice(const Node *slice, const Value *data) {
     Demand part = {WANTS_NOTHING};
     for (int axis = 0; axis < rank_of(slice->outputs); axis++) {
-        Dim length = dim_of(slice->inputs[0], axis), count = dim_of(slice->outputs, axis);
+        Dim length = dim_of(data, axis), count = dim_of(slice->outputs, axis);
         Dim start = slice->attrs.offset[axis];
         if (start == 0 && count == length)
             continue;
@@ -55,7 +55,7 @@ static bool can_make_part(const Node *node, int axis) {
 /* What a node that makes this part of its result needs of an input. */
 static Demand demand_on_input(const Node *node, Demand part, int input) {
     if (part.wants != WANTS_PART)
-        return node->op == OP_SLICE ? demand_of_slice(node) : whole;
+        return node->op == OP_SLICE ? demand_of_slice(node, node->inputs[input]) : whole;
     AxisRule rule;
     node_axis_rule(node, &rule);
     for (int axis = 0; axis < rank_of(node->inputs[input]); axis++)

@@ -47,7 +47,7 @@ bool pair_pays(const Node *pointwise, const Node *depthwise) {
     const Dim *x = pointwise->inputs[INPUT_DATA]->type.shape.dim;
     for (int axis = 0; axis < 2; axis++) {
         int64_t extent = (window->size[axis] - 1) * window->dilation[axis] + 1;
-        if (extent > LONGEST_SIDE || window->stride[axis] > extent ||
+        if (x[1 + axis] == 0 || extent > LONGEST_SIDE || window->stride[axis] > extent ||
             max_int(window->pad_before[axis], window->pad_after[axis]) >= extent)
             return false;
     }

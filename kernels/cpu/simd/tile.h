@@ -90,7 +90,7 @@ SIMD_INLINE void prefetch_line(uintptr_t address) {
 static inline uintptr_t prefetch_step(const Product *product, int64_t floats) {
     int64_t steps = divide_up(product->row_count, TILE_ROWS) *
                     max_int(product->segments->length / PREFETCH_DEPTH, 1);
-    return (uintptr_t)divide_up(floats * (int64_t)sizeof(float), steps);
+    return (uintptr_t)divide_up(floats * (int64_t)sizeof(float), max_int(steps, 1));
 }
 
 /* Changes only the product's `prefetch` and `ending`. */

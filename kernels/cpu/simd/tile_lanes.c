@@ -73,7 +73,7 @@ void multiply_lanes(Product *product) {
     static const Microkernel microkernels[PANEL_VECTORS + 1][TILE_ROWS + 1] = {
         LANE_SHAPES(LIST_MICROKERNEL)};
     const Microkernel *by_height = microkernels[microkernel_width(product)];
-    for (int height = TILE_ROWS, done = 0; done < product->row_count; height /= 2) {
+    for (int height = TILE_ROWS, done = 0; height > 0; height /= 2) {
         const int tiles = (product->row_count - done) / height;
         if (tiles > 0)
             by_height[height](product, product->rows + done, tiles);

@@ -51,13 +51,12 @@ typedef struct {
 
 bool byte_winograd_suits(const Attrs *attrs, const Operand *weight, bool has_zero) {
     const Window *window = &attrs->window;
-    if (!WORDS_CROSS || window->rank != 2 || attrs->groups != 1 || has_zero ||
-        weight->dtype != DTYPE_I8)
+    if (window->rank != 2 || attrs->groups != 1 || has_zero || weight->dtype != DTYPE_I8)
         return false;
     for (int axis = 0; axis < 2; axis++)
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
             return false;
-    return min_int(weight->shape.dim[0], operand_row(weight)) >= FEWEST_CHANNELS &&
+    return WORDS_CROSS && min_int(weight->shape.dim[0], operand_row(weight)) >= FEWEST_CHANNELS &&
            operand_row(weight) <= MOST_CHANNELS;
 }
 
