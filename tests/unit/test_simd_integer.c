@@ -36,6 +36,26 @@ static void add_activation(KernelCheck *check) {
     check->attrs.epilogue = (Epilogue){fn, {fn == FN_CLIP ? -0.5F : 0.1F, 1}, random_between(0, 1)};
 }
 
+/* Like an activation's: most lie near the least, and a few anywhere above it. */
+static Tensor skewed_levels(DType dtype, Shape shape) {
+    Tensor tensor = random_tensor(dtype, shape);
+    const int64_t least = ONE_OF(0, 0, 17, 127), spread = ONE_OF(1, 64, 80, 128);
+    const int64_t rarity = ONE_OF(10, 100, 10000);
+    for (int64_t i = 0; i < shape_elements(&shape); i++) {
+        int64_t level = random_between(least, random_between(0, rarity) ? least + spread : 255);
+        ((uint8_t *)tensor.data)[i] = (uint8_t)(level - (dtype == DTYPE_I8 ? 128 : 0));
+    }
+    return tensor;
+}
+
+static void check_on_some_data(KernelCheck check) {
+    Tensor *data = &check.inputs[INPUT_DATA];
+    if (random_between(0, 2))
+        *data = skewed_levels(data->dtype, data->shape);
+    check_kernel(&check);
+    free(data->data);
+}
+
 /* Gives a product whose shapes are set random types, zero points and epilogue. The scales are such
  * that the results span the bytes, and some saturate. */
 static void check_variant(KernelCheck check, int64_t depth) {
@@ -51,7 +71,7 @@ static void check_variant(KernelCheck check, int64_t depth) {
         (DType)ONE_OF(DTYPE_I32, DTYPE_F32, DTYPE_I8, DTYPE_U8);
     if (check.output.dtype == DTYPE_I32) {
         add_by_chance(&check, INPUT_BIAS, DTYPE_I32, columns);
-        check_kernel(&check);
+        check_on_some_data(check);
         return;
     }
     Tensor scale = check.inputs[INPUT_SCALE] = random_tensor(DTYPE_F32, columns);
@@ -63,7 +83,7 @@ static void check_variant(KernelCheck check, int64_t depth) {
     add_levels(&check, INPUT_RESIDUAL_SCALE, check.inputs[INPUT_RESIDUAL].dtype, &residual_step);
     add_levels(&check, INPUT_RESULT_SCALE, check.output.dtype, &result_step);
     add_activation(&check);
-    check_kernel(&check);
+    check_on_some_data(check);
     free(scale.data);
 }
 
@@ -230,6 +250,56 @@ static void the_largest_products_are_exact(void **state) {
                        .kernel = "integer_matmul_"});
 }
 
+static void products_large_enough_to_narrow(void **state) {
+    (void)state;
+    for (int64_t round = 0; round < 40 * thoroughness; round++) {
+        int64_t depth = ONE_OF(32, 39, 40, 200), columns = ONE_OF(32, 37, 72, 150);
+        check_matmul(SHAPE(random_between(16, 120), depth), SHAPE(depth, columns), round % 2,
+                     "integer_matmul_");
+        check_conv(SHAPE(1, random_between(9, 14), 11, 2 * ONE_OF(8, 24)), 2 * ONE_OF(40, 64),
+                   ONE_OF(1, 2), (Window){2, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}});
+    }
+}
+
+/* One stretch of the data in `period` repeats these levels and the rest is 0, or the other way
+ * round. The weights are the extremes. */
+static void check_levels(const uint8_t *levels, int period, bool inverted) {
+    enum { ROWS = 64, DEPTH = 512, COLUMNS = 72, RUN = 8, STRETCH = 32 };
+    static uint8_t x[ROWS * DEPTH];
+    static int8_t weight[DEPTH * COLUMNS];
+    static int32_t expected[ROWS * COLUMNS];
+    for (int i = 0; i < COUNT_OF(weight); i++)
+        weight[i] = i % 2 ? INT8_MAX : INT8_MIN;
+    memset(expected, 0, sizeof expected);
+    for (int i = 0; i < COUNT_OF(x); i++) {
+        x[i] = (i / STRETCH % period == 0) != inverted ? levels[i % RUN] : 0;
+        for (int column = 0; column < COLUMNS; column++)
+            expected[i / DEPTH * COLUMNS + column] += x[i] * weight[column];
+    }
+    check_kernel(&(KernelCheck){
+        .op = OP_INTEGER_MATMUL,
+        .attrs.dtype = DTYPE_I32,
+        .input_count = INTEGER_CONTRACTION_INPUTS,
+        .inputs = {{DTYPE_U8, SHAPE(ROWS, DEPTH), x}, {DTYPE_I8, SHAPE(DEPTH, COLUMNS), weight}},
+        .output = {DTYPE_I32, SHAPE(ROWS, COLUMNS), expected},
+        .pack_weight = true});
+}
+
+static void sums_at_the_edge_of_16_bits_are_exact(void **state) {
+    (void)state;
+    static const uint8_t runs[][8] = {{64, 64, 64, 64, 64, 64, 64, 64},
+                                      {64, 64, 64, 64, 64, 64, 65, 64},
+                                      {128, 128, 128, 128, 128, 128, 128, 128},
+                                      {128, 129, 128, 128, 0, 0, 0, 0},
+                                      {0, 0, 0, 0, 255, 1, 2, 255},
+                                      {255, 255, 255, 255, 255, 255, 255, 255}};
+    for (int run = 0; run < COUNT_OF(runs); run++) {
+        check_levels(runs[run], 2, false);
+        check_levels(runs[run], 97, false);
+    }
+    check_levels(runs[COUNT_OF(runs) - 1], 11, true); /* which hides them from narrow.c's sample */
+}
+
 static void halves_round_to_even_and_results_saturate(void **state) {
     (void)state;
     int8_t x[] = {1, 3, 5, -1, -3, 127, -128}, one = 1, zero = 101;
@@ -313,6 +383,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(windows_far_larger_than_the_picture),
         cmocka_unit_test(matmuls),
         cmocka_unit_test(the_largest_products_are_exact),
+        cmocka_unit_test(products_large_enough_to_narrow),
+        cmocka_unit_test(sums_at_the_edge_of_16_bits_are_exact),
         cmocka_unit_test(halves_round_to_even_and_results_saturate),
         cmocka_unit_test(a_chain_from_bytes_to_bytes_is_a_table),
         cmocka_unit_test(two_quantized_tensors_are_added),

@@ -7,6 +7,7 @@
  *
  * and the padding holds p. The packed weight has each column's sum; q is nearly always 0. */
 #include "kernels/cpu/simd/integer/epilogue.h"
+#include "kernels/cpu/simd/integer/narrow.h"
 #include "kernels/cpu/simd/integer/pack.h"
 #include "kernels/cpu/simd/integer/patches.h"
 #include "kernels/cpu/simd/kernels.h"
@@ -48,6 +49,7 @@ typedef struct {
     const char *patches;
     int64_t stride;
     uint32_t data_zero; /* as a factor */
+    NarrowRows *narrow; /* or null */
     bool summed;
     uint32_t sums[MAX_BLOCK_ROWS]; /* of each patch's factors less the zero point */
     uint32_t own_terms[MAX_BLOCK_ROWS];
@@ -98,17 +100,25 @@ static void multiply_panel_of(const Job *job, Block *block, int64_t group, int64
                            vectors};
     product.prefetch = (Prefetch){(uintptr_t)(product.panel + weight->words * vectors),
                                   byte_prefetch_step(vectors, tiles)};
+    const bool is_narrow = CAN_NARROW && block->narrow;
+    const uint32_t zero =
+        block->data_zero - (CAN_NARROW && is_narrow ? narrow_base(block->narrow) : 0);
     for (int v = 0; v < vectors; v++)
-        product.start[v] = columns.integer_bias[v] - block->data_zero * panel[v] -
-                           (WORDS_CROSS ? (Words)panel[vectors + v] : (Words){0});
+        product.start[v] = columns.integer_bias[v] - zero * panel[v] -
+                           (WORDS_CROSS && !is_narrow ? (Words)panel[vectors + v] : (Words){0});
+    if (CAN_NARROW && is_narrow)
+        narrow_panel(block->narrow, &product);
 
     /* Tiles of nearly one height, since a low one has too few sums to keep the multipliers busy. */
     const int low = rows / tiles, taller = rows % tiles;
     SumRow sums[HELD_ROWS + MAX_TILE_ROWS];
-    for (int tile = 0, row = 0, held = 0; tile < tiles; tile++) {
-        int height = low + (tile < taller);
-        multiply_bytes(&product, block->patches + row * block->stride, block->own_terms + row,
-                       height, sums + held);
+    for (int tile = 0, row = 0, held = 0; row < rows; tile++) {
+        int height = is_narrow ? (int)min_int(rows - row, HELD_ROWS) : low + (tile < taller);
+        if (CAN_NARROW && is_narrow)
+            multiply_narrow(block->narrow, &product, row, height, sums);
+        else
+            multiply_bytes(&product, block->patches + row * block->stride, block->own_terms + row,
+                           height, sums + held);
         for (int r = 0; has_zeros && r < height; r++)
             for (int v = 0; v < vectors; v++)
                 sums[held + r][v] -= columns.weight_zero[v] * block->sums[row + r];
@@ -128,6 +138,7 @@ static void open_block(const Job *job, int64_t index, int64_t group, void *scrat
     block->rows = share_of(plan->rows, plan->blocks, index);
     block->data_zero = data_zero_factor(&job->kernel->call, job->buffers);
     block->summed = false;
+    block->narrow = NULL;
     if (plan->in_place) {
         block->patches = (const char *)data + block->rows.begin * x->pitch;
         block->stride = x->pitch;
@@ -144,7 +155,10 @@ static void open_block(const Job *job, int64_t index, int64_t group, void *scrat
     copy_patches(&(PatchCopy){&plan->patches, data, plan->weight.channels, data_shift(x->dtype),
                               (DataFactor)block->data_zero, scratch, plan->pitch},
                  block->rows);
-    for (int64_t row = 0; WORDS_CROSS && row < rows; row++)
+    if (CAN_NARROW)
+        block->narrow =
+            narrow_rows(scratch, rows, plan->weight.words, plan->weight.columns / plan->bands);
+    for (int64_t row = 0; WORDS_CROSS && !block->narrow && row < rows; row++)
         block->own_terms[row] = own_term(block->patches + row * block->stride, plan->weight.words);
 }
 

@@ -1,9 +1,9 @@
 /* Exact products of small integers, for the instruction set that this file is being compiled for.
  *
  * A 32-bit word holds WORD_DEPTH neighbouring factors: bytes with VNNI or NEON's dot product, and
- * else 16-bit integers, since the other instructions for bytes saturate. The weight's factors are
- * signed bytes. So are the data's with NEON's dot product, and else those are unsigned. A tensor of
- * the other type is shifted by 128, with its zero point. */
+ * else 16-bit integers, since the other instructions for bytes saturate (but see narrow.h). The
+ * weight's factors are signed bytes. So are the data's with NEON's dot product, and else those are
+ * unsigned. A tensor of the other type is shifted by 128, with its zero point. */
 #ifndef WEFT_KERNELS_CPU_SIMD_INTEGER_DOT_H
 #define WEFT_KERNELS_CPU_SIMD_INTEGER_DOT_H
 

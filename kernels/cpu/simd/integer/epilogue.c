@@ -110,11 +110,12 @@ SIMD_INLINE void store_rows(TileShape shape, const Destination *result, const in
     Vec bytes = vec_quantize_all(result->dtype, values, vectors, result->scale, result->zero);
     EACH_AT_ONCE (r) {
         char *to = result->data + rows[r] * result->stride;
-        Vec row = r == 0 ? bytes : vec_permute(bytes, vec_lane_numbers() ^ (VEC_LANES / 2));
         if (count == PANEL_COLUMNS)
-            memcpy(to, &row, PANEL_COLUMNS);
+            memcpy(to, (const char *)&bytes + r * PANEL_COLUMNS, PANEL_COLUMNS);
         else
-            vec_store_raw(to, row, count);
+            vec_store_raw(to,
+                          r == 0 ? bytes : vec_permute(bytes, vec_lane_numbers() ^ (VEC_LANES / 2)),
+                          count);
     }
 }
 
