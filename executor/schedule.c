@@ -20,6 +20,8 @@ enum {
     WORTH_A_STREAM = 100000,
     /* With so much for each thread, a kernel keeps all of them busy. */
     WORTH_A_THREAD = 4000000,
+    /* With more of a lone device's work in such kernels, it keeps to one stream. */
+    FILLING_PERCENT = 80,
     /* How far that work is looked for along a chain. */
     LOOKAHEAD_STEPS = 32,
     /* How many steps on each device the order may run ahead of the graph's. The graph's order keeps
@@ -211,16 +213,29 @@ static bool follows_on(const Scheduler *scheduler, const Task *task, int stream)
 }
 
 /* Two such kernels side by side would only take each other's threads and caches. */
-static bool fills_its_device(const Scheduler *scheduler, const Step *step) {
-    const Device *device = scheduler->planner->executor->devices[step->device];
+static bool fills_its_device(const Planner *planner, const Step *step) {
+    const Device *device = planner->executor->devices[step->device];
     return step->kind == STEP_LAUNCH && device->target->streams_share_threads &&
            step->cost >= (double)device->threads * WORTH_A_THREAD;
+}
+
+/* With little beside such kernels, the hand-overs between streams cost more than overlap gains. */
+static bool wants_one_stream(const Planner *planner) {
+    if (planner->executor->device_count > 1 || has_collectives(planner->plan))
+        return false;
+    double all = 0, filling = 0;
+    for (int i = 0; i < planner->block->step_count; i++) {
+        const Step *step = planner->block->steps[i];
+        all += step->cost;
+        filling += fills_its_device(planner, step) ? step->cost : 0;
+    }
+    return 100 * filling > FILLING_PERCENT * all;
 }
 
 static int choose_stream(const Scheduler *scheduler, const Task *task) {
     int device = task->step->device;
     int streams = scheduler->planner->executor->devices[device]->streams;
-    if (streams == 1 || scheduler->readers)
+    if (streams == 1 || scheduler->planner->lanes_per_device == 1)
         return 0;
     if (task->step->kind == STEP_COLLECTIVE)
         return streams;
@@ -228,7 +243,7 @@ static int choose_stream(const Scheduler *scheduler, const Task *task) {
     if (scheduler->sums_gradients &&
         (is_gradient_sum(task->step) || follows_on(scheduler, task, streams)))
         return streams;
-    if (fills_its_device(scheduler, task->step))
+    if (fills_its_device(scheduler->planner, task->step))
         return 0;
     const Task *chain = chain_input(scheduler, task);
     if (chain)
@@ -448,8 +463,9 @@ bool schedule(Planner *planner) {
     const Executor *executor = planner->executor;
     Block *block = planner->block;
     bool in_pieces = planner->plan->pace.pieces > 0;
+    bool overlaps = !in_pieces && !wants_one_stream(planner);
     planner->lanes_per_device = 1;
-    for (int device = 0; !in_pieces && device < executor->device_count; device++)
+    for (int device = 0; overlaps && device < executor->device_count; device++)
         planner->lanes_per_device =
             (int)max_int(planner->lanes_per_device, executor->devices[device]->streams);
     planner->lanes_per_device += planner->lanes_per_device > 1 && has_collectives(planner->plan);

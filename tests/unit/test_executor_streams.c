@@ -66,11 +66,28 @@ static void the_critical_path_keeps_its_stream(void **state) {
 static void kernels_that_fill_the_threads_share_a_stream(void **state) {
     (void)state;
     Rig rig;
-    rig_open(&rig, 1, 4);
+    rig_open(&rig, 2, 4);
     Diamond d = plan_diamond(&rig, 1 << 22);
     assert_int_equal(count_waits(d.plan), 0);
     plan_free(d.plan);
     rig_close(&rig);
+}
+
+static void little_beside_such_kernels_gets_no_stream_on_a_lone_device(void **state) {
+    (void)state;
+    for (int devices = 1; devices <= 2; devices++) {
+        Rig rig;
+        Builder b;
+        rig_open(&rig, devices, 4);
+        rig_start(&rig, &b);
+        placed_output(&b, add_ones(&b, placed_input(&b, DTYPE_F32, SHAPE(1 << 22)), 3));
+        Value *side = add_ones(&b, placed_input(&b, DTYPE_F32, SHAPE(LONG)), 3);
+        placed_output(&b, side);
+        Plan *plan = rig_plan(&rig, &b);
+        assert_int_equal(step_of(plan, side)->stream != 0, devices > 1);
+        plan_free(plan);
+        rig_close(&rig);
+    }
 }
 
 static void a_cheap_branch_takes_no_stream(void **state) {
@@ -294,6 +311,7 @@ int main(void) {
         cmocka_unit_test(gives_the_same_on_any_number_of_streams),
         cmocka_unit_test(the_critical_path_keeps_its_stream),
         cmocka_unit_test(kernels_that_fill_the_threads_share_a_stream),
+        cmocka_unit_test(little_beside_such_kernels_gets_no_stream_on_a_lone_device),
         cmocka_unit_test(a_cheap_branch_takes_no_stream),
         cmocka_unit_test(one_stream_keeps_the_order_of_the_graph),
         cmocka_unit_test(a_wait_that_another_implies_is_dropped),
