@@ -21,7 +21,8 @@ static inline void *copy_masked(void *to, const void *from, uint64_t mask, size_
 }
 
 static inline __m512 joined(__m256 low, __m256 high) {
-    return _mm512_loadu_ps((const float *)(__m256[]){low, high});
+    const __m256 halves[] = {low, high};
+    return _mm512_loadu_ps(halves);
 }
 
 #define _mm512_maskz_loadu_ps(mask, from) (*(__m512 *)copy_masked(&(__m512){0}, from, mask, 4))
